@@ -1,0 +1,3 @@
+"""gpubake: GPU node images and matching NVIDIA driver installers, from a matrix."""
+
+__version__ = "0.1.0"
