@@ -1,0 +1,91 @@
+"""Faults of a matrix that no single value shows: duplicates, and names that lead nowhere."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from pipeline.model.catalog import Repository
+from pipeline.model.document import Place
+from pipeline.model.errors import suggest
+from pipeline.model.matrix import DriverRow, names_one_os
+from pipeline.model.project import Project
+from pipeline.model.versions import branch_of
+
+MAX_PAIRS = 20_000
+
+Fault = tuple[Place, str, str]
+
+
+def inconsistencies(project: Project) -> Iterator[Fault]:
+    matrix = project.matrix
+    os_versions = [row.version for row in matrix.os]
+    yield from _duplicates("os", "OS version", os_versions)
+    yield from _duplicates("drivers", "driver version", [row.version for row in matrix.drivers])
+    yield from _duplicates("flavors", "flavor", matrix.flavors)
+    yield from _duplicates("architectures", "architecture", matrix.architectures)
+    if len(matrix.os) * len(matrix.drivers) * len(matrix.flavors) > MAX_PAIRS:
+        yield ("os",), f"more than the limit of {MAX_PAIRS} pairs", "Split the matrix."
+
+    for index, row in enumerate(matrix.os):
+        yield from _unknown(("os", index, "base"), "base", row.base, project.bases)
+        if not (row.toolkit or matrix.toolkit):
+            hint = "Add `toolkit: 1.20.2` at the top, or to this row."
+            yield ("os", index), f"OS version {row.version} has no toolkit", hint
+    for index, driver in enumerate(matrix.drivers):
+        yield from _driver_faults(project, ("drivers", index), driver)
+    for index, rule in enumerate(matrix.exclude):
+        if rule.os and names_one_os(rule.os):
+            yield from _unknown(("exclude", index, "os"), "OS version", rule.os, os_versions)
+        if rule.flavor:
+            yield from _unknown(("exclude", index, "flavor"), "flavor", rule.flavor, matrix.flavors)
+    yield from _definition_faults(project)
+
+
+def _driver_faults(project: Project, place: Place, row: DriverRow) -> Iterator[Fault]:
+    patches = [patch.rule.file for patch in project.patches]
+    for index, name in enumerate(row.skip_patches):
+        yield from _unknown((*place, "skip_patches", index), "patch", name, patches)
+    if row.source not in project.sources:
+        yield from _unknown((*place, "source"), "source", row.source, project.sources)
+        return
+    branch, branches = branch_of(row.version), project.sources[row.source].branches
+    if branch not in branches:
+        others = [name for name, source in project.sources.items() if branch in source.branches]
+        hint = f"Use `source: {others[0]}`." if others else f"It has {', '.join(sorted(branches))}."
+        yield (*place, "version"), f"source {row.source} has no driver {branch}", hint
+        return
+    offered = branches[branch].modules
+    for kind in sorted(set(row.modules or ()) - set(offered)):
+        message = f"source {row.source} has no {kind} modules for driver {branch}"
+        yield (*place, "modules"), message, f"It has: {', '.join(offered)}."
+
+
+def _definition_faults(project: Project) -> Iterator[Fault]:
+    def archives_of(place: Place, repositories: Sequence[Repository]) -> Iterator[Fault]:
+        for index, entry in enumerate(repositories):
+            yield from _unknown((*place, index), "archive", entry.archive, project.archives)
+
+    matrix = project.matrix
+    for name in matrix.mirrors:
+        yield from _unknown(("mirrors", name), "archive", name, project.archives)
+    for name, archive in matrix.archives.items():
+        if package := archive.keys.package:
+            place = ("archives", name, "keys", "package")
+            yield from _unknown(place, "archive", package.archive, project.archives)
+    for name, base in matrix.bases.items():
+        yield from archives_of(("bases", name, "repositories"), base.repositories)
+        yield from archives_of(("bases", name, "go_repositories"), base.go_repositories)
+    for name, source in matrix.sources.items():
+        yield from _unknown(("sources", name, "base"), "base", source.base, project.bases)
+        yield from archives_of(("sources", name, "repositories"), source.repositories)
+
+
+def _duplicates(axis: str, noun: str, values: Sequence[str]) -> Iterator[Fault]:
+    seen = set()
+    for index, value in enumerate(values):
+        if value in seen:
+            yield (axis, index), f"duplicate {noun} {value}", "Remove or change one of the two."
+        seen.add(value)
+
+
+def _unknown(place: Place, noun: str, name: str, known: Collection[str]) -> Iterator[Fault]:
+    if name not in known:
+        yield place, f"unknown {noun} {name!r}", suggest(name, known)

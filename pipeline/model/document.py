@@ -1,0 +1,163 @@
+"""YAML as people write it: every scalar is text, and every value knows its line."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from pipeline.model.errors import InputError, raise_all
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 20
+MAX_VALUES = 100_000
+
+Place = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+_EXPECTED = {
+    "tuple_type": "a list",
+    "dict_type": "keys and values",
+    "model_type": "keys and values",
+    "string_type": "a single value",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "bool_parsing": "true or false",
+}
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    data: Any
+    lines: dict[Place, int] = field(repr=False)
+
+    def error(self, place: Place, message: str, hint: str = "") -> InputError:
+        while place and place not in self.lines:
+            place = place[:-1]
+        return InputError(f"{self.name}:{self.lines.get(place, 1)}: {message}", hint)
+
+    def validate(self, model: type[Model]) -> Model:
+        try:
+            return model.model_validate(self.data)
+        except ValidationError as invalid:
+            raise_all(self._explain(invalid.errors()))
+            raise
+
+    def _explain(self, faults: list[ErrorDetails]) -> Iterator[InputError]:
+        for fault in faults:
+            place, context = fault["loc"], fault.get("ctx", {})
+            keys = [part for part in place if isinstance(part, str) and part != "[key]"]
+            subject = f"`{keys[-1]}`" if keys else "the file"
+            if fault["type"] == "unknown_keys":
+                for key, hint in context["hints"].items():
+                    yield self.error((*place, key), f"unknown key {key!r}", hint)
+            elif fault["type"] == "missing":
+                yield self.error(place, f"{subject} is missing or empty", "Give it a value.")
+            elif fault["type"] == "value_error":
+                yield self.error(place, f"{subject}: {context['error']}")
+            elif fault["type"] in _EXPECTED:
+                yield self.error(place, f"{subject} takes {_EXPECTED[fault['type']]}")
+            else:
+                yield self.error(place, f"{subject}: {fault['msg']}, not {fault['input']!r:.60}")
+
+
+def parse_document(name: str, content: bytes) -> Document:
+    """Keys are lower-cased and empty list entries dropped. 1877.10 stays 1877.10."""
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{name}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        root = _compose(name, content)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        began = (
+            f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
+        )
+        raise InputError(
+            f"{name}:{line}: not valid YAML: {error.problem}{began}",
+            "Indent with spaces, close brackets and quotes, and quote a value such as '>=6.19'.",
+        ) from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(
+            f"{name}: not text: {error.reason} at position {error.position}", "Save it as UTF-8."
+        ) from None
+    reader = _Reader(name)
+    data = reader.value(root, ()) if root else None
+    return Document(name, {} if data is None else data, reader.lines)
+
+
+def _compose(name: str, content: bytes) -> yaml.Node | None:
+    # The composer recurses, so measure the depth on the event stream first.
+    depth = 0
+    for event in yaml.parse(content, Loader=yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            raise InputError(f"{name}:{line}: nested deeper than the limit of {MAX_DEPTH} levels")
+    # A stray `---` at either end makes an empty document, which says nothing.
+    roots = [node for node in yaml.compose_all(content, yaml.SafeLoader) if node.tag != _NULL]
+    if len(roots) > 1:
+        raise InputError(
+            f"{name}:{roots[1].start_mark.line + 1}: a second YAML document begins",
+            "Keep one document to a file.",
+        )
+    return roots[0] if roots else None
+
+
+class _Reader:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.lines: dict[Place, int] = {}
+        self.count = 0
+
+    def value(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
+        self.count += 1
+        if self.count > MAX_VALUES or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES} values and {MAX_DEPTH} levels"
+            raise self._error(node, f"past the limit of {limits}, with aliases expanded")
+        self.lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place, depth)
+        if isinstance(node, yaml.SequenceNode):
+            items = [item for item in node.value if not _is_empty(item)]
+            return [self.value(item, (*place, i), depth + 1) for i, item in enumerate(items)]
+        if node.tag.startswith("!"):
+            raise self._error(node, f"YAML reads {node.tag!r} as a tag", "Put the value in quotes.")
+        return None if _is_empty(node) else node.value.strip()
+
+    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise self._error(key_node, "a key must be a plain word")
+            if key_node.tag == _MERGE:
+                many = isinstance(value_node, yaml.SequenceNode)
+                for source in value_node.value if many else [value_node]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise self._error(source, "`<<` merges keys and values only")
+                    merged = self.value(source, place, depth + 1) | merged
+                continue
+            key = key_node.value.strip().lower()
+            if key in own:
+                first = self.lines[*place, key]
+                raise self._error(
+                    key_node, f"duplicate key {key!r}", f"Merge it with the one on line {first}."
+                )
+            self.lines[*place, key] = key_node.start_mark.line + 1
+            own[key] = self.value(value_node, (*place, key), depth + 1)
+        return merged | own
+
+    def _error(self, node: yaml.Node, message: str, hint: str = "") -> InputError:
+        return InputError(f"{self.name}:{node.start_mark.line + 1}: {message}", hint)
+
+
+def _is_empty(node: yaml.Node) -> bool:
+    if not isinstance(node, yaml.ScalarNode) or node.tag.startswith("!"):
+        return False
+    return node.tag == _NULL or not node.value.strip()

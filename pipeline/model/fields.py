@@ -1,0 +1,103 @@
+"""Building blocks of the files that people write."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetPydanticSchema,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from pipeline.model.errors import suggest
+from pipeline.model.versions import VersionRange
+from pipeline.node.gpus import MODULE_TYPES, ModuleType
+
+T = TypeVar("T")
+Arch = Literal["amd64"]
+
+
+class Written(BaseModel):
+    """Refuses unknown keys, and reads a key with no value as absent."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        if hints := {key: suggest(key, known) for key in data if key not in known}:
+            raise PydanticCustomError("unknown_keys", "unknown keys", {"hints": hints})
+        return {key: value for key, value in data.items() if value is not None}
+
+
+def shaped(pattern: str, wanted: str, tidy: Callable[[str], str] = str.lower) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, tidy(text), re.ASCII):
+            raise ValueError(f"{text!r:.80} is not {wanted}")
+        return tidy(text)
+
+    return AfterValidator(check)
+
+
+def _not_empty(items: tuple[T, ...]) -> tuple[T, ...]:
+    if not items:
+        raise ValueError("the list is empty; give it at least one entry")
+    return items
+
+
+def _module_type(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() not in MODULE_TYPES:
+        raise ValueError(f"unknown module type {value!r}. {suggest(value.lower(), MODULE_TYPES)}")
+    return value.lower() if isinstance(value, str) else value
+
+
+def _architecture(value: Any) -> str:
+    if str(value).lower() not in ("amd64", "x86_64", "x86-64"):
+        raise ValueError(f"{value!r} cannot be built: amd64 is the only architecture for now")
+    return "amd64"
+
+
+def _range(text: str) -> str:
+    VersionRange.parse(text)
+    return text
+
+
+def _one_or_list(core: Any, handler: Any) -> Any:
+    as_list = handler(core)
+    return {"anyOf": [as_list, as_list["items"]]}
+
+
+NotEmpty = AfterValidator(_not_empty)
+# An editor sees an unquoted version as a number, and must not flag it.
+TextOrNumber = WithJsonSchema({"type": ["string", "number"]})
+
+# A lone value stands for a list of one.
+Many = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    GetPydanticSchema(get_pydantic_json_schema=_one_or_list),
+]
+Name = Annotated[
+    str,
+    shaped(
+        r"[a-z0-9]([a-z0-9.-]{0,38}[a-z0-9])?",
+        "a name: up to 40 letters, digits, dots and dashes",
+    ),
+]
+Package = Annotated[str, shaped(r"[a-z0-9][a-z0-9+.-]*[a-z0-9+]", "a package name")]
+Url = Annotated[
+    str, shaped(r"https?://[^\s#]+", "an http or https address", lambda url: url.rstrip("/"))
+]
+Range = Annotated[str, AfterValidator(_range), TextOrNumber]
+ModuleTypeName = Annotated[ModuleType, BeforeValidator(_module_type)]
+ArchName = Annotated[Arch, BeforeValidator(_architecture)]
+Branch = Annotated[str, shaped(r"[0-9]{3}", "a driver branch, such as 550"), TextOrNumber]

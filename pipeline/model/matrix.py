@@ -1,0 +1,122 @@
+"""The matrix file: OS versions by driver versions."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pipeline.model.catalog import Archive, Base, Source
+from pipeline.model.fields import (
+    ArchName,
+    Many,
+    ModuleTypeName,
+    Name,
+    NotEmpty,
+    Range,
+    TextOrNumber,
+    Url,
+    Written,
+    shaped,
+)
+from pipeline.model.toolkit import ToolkitVersion
+from pipeline.model.versions import VersionRange
+
+_OS_VERSION = r"[0-9]{1,9}(\.[0-9]{1,9}){0,3}(-[a-z0-9]{1,12}(\.[a-z0-9]{1,9})?)?"
+
+
+def names_one_os(text: str) -> bool:
+    return re.fullmatch(_OS_VERSION, text) is not None
+
+
+def _os_version_or_range(text: str) -> str:
+    if not names_one_os(text.lower()):
+        VersionRange.parse(text)
+    return text.lower()
+
+
+def _known_schema(number: int) -> int:
+    if number != 1:
+        raise ValueError(f"this gpubake reads schema 1, not {number}; a later release may read it")
+    return number
+
+
+OsVersion = Annotated[str, shaped(_OS_VERSION, "an OS version, such as 13.1.0"), TextOrNumber]
+DriverVersion = Annotated[
+    str,
+    shaped(r"[0-9]{3}(\.[0-9]{1,4}){0,2}", "a branch (550) or a full version (550.163.01)"),
+    TextOrNumber,
+]
+KernelChoice = Annotated[
+    str,
+    shaped(
+        r"newest|previous|[0-9]{1,3}\.[0-9][a-z0-9.+~-]{0,60}",
+        "`newest`, `previous` or a version, such as 6.12.107",
+    ),
+    TextOrNumber,
+]
+Flavor = Annotated[
+    str,
+    shaped(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", "a flavor: features joined by dashes (aws-gardener)"),
+]
+
+
+class OsRow(Written):
+    """One OS version: a node image for each flavor."""
+
+    version: OsVersion
+    base: Name
+    kernel: KernelChoice = Field("newest", description="`newest`, `previous` or a version.")
+    toolkit: ToolkitVersion | None = Field(None, description="Overrides the matrix's toolkit.")
+
+
+class DriverRow(Written):
+    """One driver: an installer for each kernel."""
+
+    version: DriverVersion = Field(description="A branch or a full version.")
+    source: Name
+    modules: Annotated[Many[ModuleTypeName], NotEmpty] | None = Field(
+        None, description="Default: all that the source offers."
+    )
+    revision: int = Field(1, ge=1, le=9999, description="Raise it to release changed installers.")
+    skip_patches: Many[str] = Field((), description="File names of patches to leave out.")
+
+
+class Exclusion(Written):
+    """Pairs that match every condition given are not built."""
+
+    reason: str
+    driver: Range | None = None
+    kernel: Range | None = None
+    os: Annotated[str, AfterValidator(_os_version_or_range), TextOrNumber] | None = None
+    flavor: Flavor | None = None
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> "Exclusion":
+        if not (self.driver or self.kernel or self.os or self.flavor):
+            raise ValueError(
+                "this rule would exclude all; add `driver`, `kernel`, `os` or `flavor`"
+            )
+        return self
+
+
+class Matrix(Written):
+    """A gpubake matrix: OS versions by NVIDIA driver versions."""
+
+    format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
+    name: Name = Field("gpu-node", description="The start of every image's id.")
+    toolkit: ToolkitVersion | None = Field(None, description="NVIDIA container toolkit version.")
+    flavors: Annotated[Many[Flavor], NotEmpty] = ("aws-gardener",)
+    architectures: Annotated[Many[ArchName], NotEmpty] = ("amd64",)
+    os: Annotated[tuple[OsRow, ...], NotEmpty]
+    drivers: Annotated[tuple[DriverRow, ...], NotEmpty]
+    exclude: tuple[Exclusion, ...] = ()
+    mirrors: dict[Name, Url] = Field({}, description="A mirror's address, by archive name.")
+    archives: dict[Name, Archive] = {}
+    bases: dict[Name, Base] = {}
+    sources: dict[Name, Source] = {}
+    smoke: dict[str, Any] = Field({}, description="Defaults for the task of this name.")
+    publish: dict[str, Any] = Field({}, description="Defaults for the task of this name.")
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Matrix.model_json_schema()}

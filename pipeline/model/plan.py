@@ -1,0 +1,121 @@
+"""The cells of a matrix: which pairs are planned, and which are excluded and why."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from pipeline.model import naming
+from pipeline.model.errors import InputError, suggest
+from pipeline.model.lock import DriverSection, KernelSection, Lock
+from pipeline.model.matrix import DriverRow, Exclusion, OsRow, names_one_os
+from pipeline.model.project import Project
+from pipeline.model.staleness import driver_wanted, os_wanted
+from pipeline.model.versions import VersionRange, starts_with
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One node image with one driver. The locked parts are None until they are locked."""
+
+    os: OsRow
+    flavor: str
+    arch: str
+    driver: DriverRow
+    image_id: str
+    locked_kernel: KernelSection | None
+    locked_driver: DriverSection | None
+
+    @property
+    def driver_version(self) -> str:
+        return self.locked_driver.version if self.locked_driver else self.driver.version
+
+    @property
+    def kernel_release(self) -> str | None:
+        return self.locked_kernel.release if self.locked_kernel else None
+
+
+@dataclass(frozen=True)
+class PlannedPair:
+    cell: Cell
+    excluded_because: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    pairs: tuple[PlannedPair, ...]
+    notes: tuple[str, ...]
+
+
+def make_plan(project: Project, lock: Lock) -> Plan:
+    rules = project.matrix.exclude
+    unmatched = set(range(len(rules)))
+    pairs = []
+    for cell in _cells(project, lock):
+        verdicts = [_excludes(rule, cell) for rule in rules]
+        unmatched -= {index for index, verdict in enumerate(verdicts) if verdict is not False}
+        reasons = (rule.reason for rule, verdict in zip(rules, verdicts, strict=True) if verdict)
+        pairs.append(PlannedPair(cell, next(reasons, None)))
+    notes = (f"exclusion {i + 1} ({rules[i].reason}) matches no pair" for i in sorted(unmatched))
+    return Plan(tuple(pairs), tuple(notes))
+
+
+def select(plan: Plan, os_versions: Sequence[str], drivers: Sequence[str]) -> Plan:
+    """The pairs that `--os` and `--driver` ask for. An empty list asks for all."""
+    known_os = {pair.cell.os.version for pair in plan.pairs}
+    known_drivers = {pair.cell.driver_version for pair in plan.pairs}
+    for version in os_versions:
+        if version not in known_os:
+            raise InputError(f"--os {version} is not in the matrix", suggest(version, known_os))
+    for version in drivers:
+        if not any(starts_with(known, version) for known in known_drivers):
+            raise InputError(
+                f"--driver {version} is not in the matrix", suggest(version, known_drivers)
+            )
+    pairs = (
+        pair
+        for pair in plan.pairs
+        if (not os_versions or pair.cell.os.version in os_versions)
+        and (not drivers or any(starts_with(pair.cell.driver_version, d) for d in drivers))
+    )
+    return Plan(tuple(pairs), plan.notes)
+
+
+def _cells(project: Project, lock: Lock) -> list[Cell]:
+    matrix = project.matrix
+    cells = []
+    for arch in matrix.architectures:
+        drivers = []
+        for driver in matrix.drivers:
+            wanted = driver_wanted(project, driver, arch)
+            drivers.append((driver, lock.drivers[wanted.name] if wanted.is_met_by(lock) else None))
+        for row in matrix.os:
+            wanted = os_wanted(project, row, arch)
+            kernel = lock.kernels[lock.os[wanted.name].kernel] if wanted.is_met_by(lock) else None
+            for flavor, (driver, locked) in product(matrix.flavors, drivers):
+                image_id = naming.image_id(matrix.name, flavor, arch, row.version)
+                cells.append(Cell(row, flavor, arch, driver, image_id, kernel, locked))
+    return cells
+
+
+def _excludes(rule: Exclusion, cell: Cell) -> bool | None:
+    """None when only the lock can tell."""
+    verdicts: list[bool | None] = []
+    if rule.flavor:
+        verdicts.append(rule.flavor == cell.flavor)
+    if rule.os and names_one_os(rule.os):
+        verdicts.append(rule.os == cell.os.version)
+    elif rule.os:
+        verdicts.append(VersionRange.parse(rule.os).contains(cell.os.version))
+    if rule.driver:
+        verdicts.append(_within(rule.driver, cell.driver_version, cell.locked_driver is not None))
+    if rule.kernel:
+        kernel = cell.kernel_release or cell.os.kernel
+        verdicts.append(_within(rule.kernel, kernel, cell.locked_kernel is not None))
+    if False in verdicts:
+        return False
+    return None if None in verdicts else True
+
+
+def _within(text: str, version: str, is_locked: bool) -> bool | None:
+    versions = VersionRange.parse(text)
+    return versions.contains(version) if is_locked else versions.contains_all(version)

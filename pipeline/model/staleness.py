@@ -1,0 +1,120 @@
+"""What each section of a lock is resolved from, and so when it is stale.
+
+Mirror addresses and dates are in no request: the archive moving on makes nothing stale.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from pipeline.model.catalog import Repository
+from pipeline.model.digests import digest_of
+from pipeline.model.features import packages_of
+from pipeline.model.lock import Lock, Request, Section
+from pipeline.model.matrix import DriverRow, OsRow
+from pipeline.model.project import Project
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A section that the lock must have: `lock.<group>[name]`."""
+
+    group: str
+    name: str
+    arch: str
+    request: Request
+
+    @property
+    def sha256(self) -> str:
+        return digest_of(self.request)
+
+    def found_in(self, lock: Lock) -> Section | None:
+        section: Section | None = getattr(lock, self.group).get(self.name)
+        return section
+
+    def is_met_by(self, lock: Lock) -> bool:
+        section = self.found_in(lock)
+        return section is not None and section.resolved_from_sha256 == self.sha256
+
+
+def tools_wanted(project: Project, arch: str) -> Wanted:
+    repositories = project.bases[project.toolsets.base].repositories
+    return Wanted("tools", arch, arch, _request(repositories, packages=project.toolsets.tools))
+
+
+def os_wanted(project: Project, row: OsRow, arch: str) -> Wanted:
+    base = project.bases[row.base]
+    request = _request(
+        base.repositories, base=row.base, kernel=row.kernel, kernel_flavor=base.kernel_flavor
+    )
+    return Wanted("os", f"{row.version}/{arch}", arch, request)
+
+
+def image_wanted(project: Project, row: OsRow, flavor: str, arch: str) -> Wanted:
+    packages = packages_of(project.flavors[flavor], arch)
+    request = _request(project.bases[row.base].repositories, packages=packages)
+    return Wanted("images", f"{row.version}/{flavor}/{arch}", arch, request)
+
+
+def kernel_wanted(project: Project, row: OsRow, build: str, arch: str) -> Wanted:
+    request = _request(project.bases[row.base].repositories, packages=project.toolsets.module_build)
+    return Wanted("kernels", build, arch, request)
+
+
+def toolkit_wanted(project: Project, row: OsRow, arch: str) -> Wanted:
+    base = project.bases[row.base]
+    request = _request(
+        base.repositories + base.go_repositories, packages=project.toolsets.toolkit_build
+    )
+    return Wanted("toolkits", f"{project.toolkit(row)}/{row.base}/{arch}", arch, request)
+
+
+def driver_wanted(project: Project, row: DriverRow, arch: str) -> Wanted:
+    packages = project.driver_packages(row)
+    request = _request(
+        project.driver_repositories(row),
+        packages=[*packages.userspace, packages.documentation],
+        modules=[f"{kind}={package}" for kind, package in packages.modules.items()],
+        base_repositories=map(str, project.installer_base(row).repositories),
+        base_packages=project.toolsets.installer_base,
+        helpers=project.toolsets.installer_helpers,
+    )
+    return Wanted("drivers", f"{row.version}/r{row.revision}/{arch}", arch, request)
+
+
+def all_wanted(project: Project, lock: Lock) -> Iterator[Wanted]:
+    for arch in project.matrix.architectures:
+        yield tools_wanted(project, arch)
+        for row in project.matrix.os:
+            yield (os := os_wanted(project, row, arch))
+            if os.is_met_by(lock):
+                yield kernel_wanted(project, row, lock.os[os.name].kernel, arch)
+            yield toolkit_wanted(project, row, arch)
+            yield from (image_wanted(project, row, flavor, arch) for flavor in project.flavors)
+        yield from (driver_wanted(project, driver, arch) for driver in project.matrix.drivers)
+
+
+def stale_sections(project: Project, lock: Lock) -> list[str]:
+    """One sentence for each section that is missing or was resolved from something else."""
+    stale = (wanted for wanted in all_wanted(project, lock) if not wanted.is_met_by(lock))
+    return list(dict.fromkeys(f"{w.group} {w.name}: {_change(w, w.found_in(lock))}" for w in stale))
+
+
+def _request(repositories: Iterable[Repository], **fields: str | Iterable[str]) -> Request:
+    request: Request = {"repositories": sorted(map(str, repositories))}
+    for key, value in fields.items():
+        request[key] = value if isinstance(value, str) else sorted(value)
+    return request
+
+
+def _change(wanted: Wanted, section: Section | None) -> str:
+    if section is None:
+        return "not locked"
+    changes = []
+    for key, now in wanted.request.items():
+        then = section.resolved_from.get(key, [])
+        if isinstance(now, str):
+            changes += [f"{key} was {then} and is now {now}"] * (now != then)
+            continue
+        for verb, items in (("gained", set(now) - set(then)), ("lost", set(then) - set(now))):
+            changes += [f"{key} {verb} {', '.join(sorted(items))}"] * bool(items)
+    return "; ".join(changes) or "its hash does not match what it was resolved from"

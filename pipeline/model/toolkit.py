@@ -1,0 +1,57 @@
+"""Which NVIDIA container toolkits may go into an image."""
+
+import tomllib
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from pipeline.model.fields import TextOrNumber, shaped
+from pipeline.model.versions import numbers_of
+
+GO_MODULE = "github.com/NVIDIA/nvidia-container-toolkit"
+PROGRAMS = (
+    "nvidia-cdi-hook",
+    "nvidia-container-runtime",
+    "nvidia-container-runtime.cdi",
+    "nvidia-ctk",
+)
+CONFIG_PATH = "etc/nvidia-container-runtime/config.toml"
+SECURITY_FLOOR = "1.17.8"
+_FIRST_WITH_JIT_CDI = "1.18.0"
+
+
+def _above_the_floor(version: str) -> str:
+    if numbers_of(version) < numbers_of(SECURITY_FLOOR):
+        raise ValueError(
+            f"{version} is below the security floor of {SECURITY_FLOOR}, which mends the "
+            f"container escape CVE-2025-23266; use {_FIRST_WITH_JIT_CDI} or later"
+        )
+    return version
+
+
+ToolkitVersion = Annotated[
+    str,
+    shaped(
+        r"[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}",
+        "a full toolkit version, such as 1.20.2",
+        lambda text: text.lower().removeprefix("v"),
+    ),
+    AfterValidator(_above_the_floor),
+    TextOrNumber,
+]
+
+
+def mode_problem(version: str, config: str) -> str | None:
+    """Why this toolkit, with this config.toml, cannot work without libnvidia-container."""
+    try:
+        runtime = tomllib.loads(config).get("nvidia-container-runtime")
+    except tomllib.TOMLDecodeError as error:
+        return f"/{CONFIG_PATH} is not valid TOML: {error}"
+    mode = runtime.get("mode", "auto") if isinstance(runtime, dict) else "auto"
+    has_jit_cdi = numbers_of(version) >= numbers_of(_FIRST_WITH_JIT_CDI)
+    if mode == "cdi" or (mode in ("auto", "jit-cdi") and has_jit_cdi):
+        return None
+    return (
+        f"toolkit {version} cannot run in mode {mode!r} without libnvidia-container, which the "
+        f"image lacks; use {_FIRST_WITH_JIT_CDI} or later in mode 'auto', or set mode 'cdi'"
+    )

@@ -1,0 +1,1 @@
+"""Code that runs on a node: the standard library only."""
