@@ -1,0 +1,90 @@
+"""Files that are whole or absent, and locks that end with their process."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline.host import interrupt
+from pipeline.model.errors import HostError
+
+PARTIAL_SUFFIX = ".partial"
+DISK_FULL_HINT = "Free some space, or pass another --cache or --out."
+
+
+def sha256_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yield a path to write to. It takes the place of `path` only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: str, *, durable: bool = True) -> None:
+    """Write atomically. A file that already has this content keeps its times."""
+    data = content.encode()
+    if not path.is_file() or path.read_bytes() != data:
+        with replacing(path, durable=durable) as partial:
+            partial.write_bytes(data)
+
+
+@contextmanager
+def exclusive(path: Path, waiting: Callable[[], None] | None = None) -> Iterator[None]:
+    """Hold a lock on a file or folder. `waiting` is called once if someone else has it."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        while not try_lock(descriptor):
+            if waiting:
+                waiting()
+                waiting = None
+            interrupt.check()
+            time.sleep(interrupt.POLL_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        # Packages hold read-only folders, which stop everyone but root.
+        for parent, names, _ in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_symlink():
+                    path.chmod(0o700)
+        shutil.rmtree(folder)
+
+
+def explain_os_error(error: OSError) -> HostError:
+    where = f" at {error.filename}" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return HostError(f"the disk is full{where}", DISK_FULL_HINT)
+    return HostError(f"{error.strerror or error}{where}", "Check the path and its permissions.")

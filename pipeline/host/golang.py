@@ -1,0 +1,40 @@
+"""Go's own client, run from a locked root with the user's Go settings."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import platformdirs
+
+from pipeline.host import process
+from pipeline.host.sandbox import Sandbox
+
+_SETTINGS = ("GOPROXY", "GOSUMDB", "GONOSUMDB", "GOINSECURE")
+
+
+def go_sandbox(root: Path, write: Mapping[str, Path], *, network: bool) -> Sandbox:
+    (go_root,) = (root / "usr/lib").glob("go-*")
+    env = {
+        "PATH": f"/{go_root.relative_to(root)}/bin:/usr/bin",
+        "GOENV": "/go.env",
+        "GOFLAGS": "-modcacherw",
+        "GOPATH": "/work/go",
+        "GOMODCACHE": "/work/go/pkg/mod",
+        "GOCACHE": "/work/cache",
+        "GOTOOLCHAIN": "local",
+        **process.network_environment(),
+        **{key: os.environ[key] for key in _SETTINGS if key in os.environ},
+    }
+    settings = Path(os.environ.get("GOENV") or platformdirs.user_config_path("go") / "env")
+    read = {"/go.env": settings} if settings.is_file() else {}
+    if certificates := env.get("SSL_CERT_FILE"):
+        read["/certificates.pem"] = Path(certificates)
+        env["SSL_CERT_FILE"] = "/certificates.pem"
+    return Sandbox(root, read=read, write=write, env=env, network=network)
+
+
+def module_proxies(root: Path) -> list[str]:
+    """The proxies that Go would ask: the user's, else its own default."""
+    setting = go_sandbox(root, {}, network=False).run(["go", "env", "GOPROXY"])
+    return [url.rstrip("/") for url in re.findall(r"https?://[^,|\s]+", setting)]

@@ -1,0 +1,106 @@
+"""Which addresses serve an archive on this machine."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+from pipeline.host import process
+from pipeline.model.catalog import Archive
+from pipeline.model.errors import HostError, InputError
+
+
+def variable_for(archive: str) -> str:
+    return "GPUBAKE_MIRROR_" + re.sub(r"\W", "_", archive).upper()
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+class Mirrors:
+    def __init__(self, archives: Mapping[str, Archive], named: Mapping[str, str]) -> None:
+        self.archives = archives
+        self._named = named
+
+    def live(self, name: str) -> str | None:
+        """The environment's mirror, else the matrix's, else the archive's home, else apt's."""
+        if url := os.environ.get(variable_for(name), "").strip():
+            if not re.fullmatch(r"https?://[^\s#]+", url):
+                raise InputError(f"{variable_for(name)} is not an http or https address")
+            return url.rstrip("/")
+        archive = self._archive(name)
+        return self._named.get(name) or archive.url or self._from_apt(name, archive.apt_label)
+
+    def for_locking(self, name: str, now: datetime) -> str:
+        if url := self.live(name) or self._snapshot(name, now):
+            return url
+        raise HostError(
+            f"no mirror of {name} is known",
+            f"Set {variable_for(name)}, or name one under `mirrors` in the matrix.",
+        )
+
+    def for_download(self, name: str, locked_at: datetime) -> list[str]:
+        # The snapshot service imports a file some hours after the mirrors have it.
+        times = (locked_at, locked_at + timedelta(days=1))
+        urls = (self.live(name), *(self._snapshot(name, time) for time in times))
+        return [url for url in urls if url]
+
+    @cached_property
+    def apt_proxies(self) -> dict[str, str]:
+        """The proxies in the host's apt settings, by scheme, unless the environment has its own."""
+        if not shutil.which("apt-config", path=process.SYSTEM_PATH):
+            return {}
+        settings = process.run(["apt-config", "dump"])
+        found = re.findall(r'^Acquire::(https?)::Proxy "(http[^"]+)";', settings, re.I | re.M)
+        own = {key.lower() for key in process.network_environment()}
+        return {
+            scheme.lower(): url for scheme, url in found if f"{scheme.lower()}_proxy" not in own
+        }
+
+    def _archive(self, name: str) -> Archive:
+        if name not in self.archives:
+            raise InputError(f"the lock names an unknown archive, {name!r}", "Run `gpubake lock`.")
+        return self.archives[name]
+
+    def _snapshot(self, name: str, time: datetime) -> str | None:
+        service = self._archive(name).snapshot
+        return f"{service}/{time.astimezone(UTC):%Y%m%dT%H%M%SZ}" if service else None
+
+    def _from_apt(self, name: str, label: str | None) -> str | None:
+        return pick_apt_mirror(self._apt_targets, name, label) if label else None
+
+    @cached_property
+    def _apt_targets(self) -> str:
+        if not shutil.which("apt-get", path=process.SYSTEM_PATH):
+            return ""
+        query = ["apt-get", "indextargets", "--format", "$(LABEL)|$(REPO_URI)|$(RELEASE)"]
+        env = {key: value for key, value in os.environ.items() if key == "APT_CONFIG"}
+        # Labels are known only after `apt-get update`, and without them nothing is listed.
+        return process.run(query, env=env) or process.run([*query, "--no-release-info"], env=env)
+
+
+def pick_apt_mirror(targets: str, name: str, label: str) -> str | None:
+    """Choose among `label|address|suite` lines.
+
+    With no labels, a vendor's repository can look like Debian's. Debian's own is told by its
+    folder name together with an -updates or -security suite, and its signature has the last word.
+    """
+    for line in targets.splitlines():
+        found_label, uri, suite = line.split("|", 2)
+        url = _first_of_list(uri) if uri.startswith("mirror+file:") else uri.rstrip("/")
+        looks_right = url.endswith(f"/{name}") and suite.endswith(("-updates", "-security"))
+        is_archive = looks_right if found_label == "$(LABEL)" else found_label == label
+        if is_archive and url.startswith(("http://", "https://")):
+            return url
+    return None
+
+
+def _first_of_list(uri: str) -> str:
+    """Debian's cloud images name a file that lists mirrors."""
+    text = Path("/" + uri.removeprefix("mirror+file:").strip("/")).read_text()
+    match = re.search(r"^https?://\S+", text, re.M)
+    return match[0].rstrip("/") if match else ""

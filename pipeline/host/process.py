@@ -1,0 +1,110 @@
+"""The one place that starts programs."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from pipeline.host import interrupt
+from pipeline.host.files import DISK_FULL_HINT
+from pipeline.model.errors import BuildError, GpubakeError, HostError
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file")
+
+_ERROR = re.compile(r"\berror\b[: ]|^E: |^ERROR: |^bwrap: |undefined reference to")
+_NOT_AN_ERROR = re.compile(r"\bwarning: |^\s|^(Unpacking|Setting up|Selecting|Preparing|Get:)")
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+
+
+class CommandError(BuildError):
+    """A program failed. The message is the line of its output that best says why."""
+
+
+def network_environment() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if key.lower() in _NETWORK_VARIABLES}
+
+
+def run(
+    argv: Sequence[str | Path],
+    *,
+    env: Mapping[str, str] | None = None,
+    log: Path | None = None,
+    timeout: float = 600,
+    pass_fds: Sequence[int] = (),
+    started: Callable[[], None] | None = None,
+) -> str:
+    """Run a program to its end. With `log`, all output is appended there; else stdout is returned.
+
+    The program gets no stdin and none of our environment, and is killed if we are.
+    """
+    words = [str(word) for word in argv]
+    with (
+        tempfile.TemporaryFile() as stdout,
+        log.open("a+b") if log else tempfile.TemporaryFile() as stderr,
+    ):
+        begin = stderr.tell()
+        process = subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", "--", *words],
+            env={"PATH": SYSTEM_PATH, "LC_ALL": "C", **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=stderr if log else stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            start_new_session=True,
+            umask=0o022,
+        )
+        try:
+            if started:
+                started()
+            _wait(process, words[0], timeout)
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        if process.returncode:
+            stderr.seek(begin)
+            raise _failure(stderr, words, process.returncode)
+        stdout.seek(0)
+        return stdout.read().decode(errors="replace")
+
+
+def first_error(lines: Iterable[str]) -> str:
+    """The first line that reports an error, else the last that says anything.
+
+    Warnings do not count: objtool prints tens of thousands about NVIDIA's object.
+    """
+    first = last = ""
+    for line in lines:
+        if _DISK_FULL.search(line):
+            return line.strip()
+        if not first and _ERROR.search(line) and not _NOT_AN_ERROR.search(line):
+            first = line.strip()
+        last = line.strip() or last
+    return first or last
+
+
+def _wait(process: subprocess.Popen[bytes], name: str, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    while process.poll() is None:
+        interrupt.check()
+        if time.monotonic() > deadline:
+            raise CommandError(f"{name} was stopped after {timeout:.0f} s")
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(interrupt.POLL_SECONDS)
+
+
+def _failure(output: IO[bytes], words: list[str], status: int) -> GpubakeError:
+    line = first_error(raw.decode(errors="replace") for raw in output)[:500]
+    if _DISK_FULL.search(line):
+        return HostError(f"the disk is full: {line}", DISK_FULL_HINT)
+    if line.startswith("setpriv: failed to execute"):
+        return HostError(f"{words[0]} is not installed", "Run `gpubake doctor`.")
+    return CommandError(line or f"{shlex.join(words[:3])} ended with status {status}")

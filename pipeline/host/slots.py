@@ -1,0 +1,49 @@
+"""The `--jobs` budget, as a GNU make jobserver.
+
+A running step holds one slot, and a compile borrows whichever others are free. So a lone compile
+uses the whole machine, and many steps together do not use more.
+"""
+
+import os
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pipeline.host import interrupt
+
+
+class Slots:
+    def __init__(self, fifo: Path, count: int) -> None:
+        os.mkfifo(fifo)
+        self.fifo = fifo
+        self.count = count
+        self._descriptor = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
+        os.write(self._descriptor, b"+" * count)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    @contextmanager
+    def one(self) -> Iterator[None]:
+        while not (token := self._take(1)):
+            interrupt.check()
+            select.select([self._descriptor], [], [], interrupt.POLL_SECONDS)
+        try:
+            yield
+        finally:
+            os.write(self._descriptor, token)
+
+    @contextmanager
+    def spare(self, at_most: int) -> Iterator[int]:
+        """Slots that are free now, for a program that cannot use a jobserver."""
+        tokens = self._take(at_most)
+        try:
+            yield len(tokens)
+        finally:
+            os.write(self._descriptor, tokens)
+
+    def _take(self, count: int) -> bytes:
+        with suppress(BlockingIOError):
+            return os.read(self._descriptor, count)
+        return b""
