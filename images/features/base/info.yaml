@@ -1,0 +1,2 @@
+description: A minimal system with its identity and disk layout
+type: element

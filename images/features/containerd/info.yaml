@@ -1,0 +1,4 @@
+description: containerd and runc, and what a Kubernetes node's network needs
+type: element
+features:
+  include: [server]

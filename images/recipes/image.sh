@@ -1,0 +1,60 @@
+# Applies the kernel, the toolkit and the features to the installed packages, then makes the disk.
+source /recipes/target.sh
+
+# Inside the target, so that a link there cannot lead out of it.
+include_files() {
+    tar --create --owner=0 --group=0 -C "$1" . |
+        in_target tar --extract --keep-directory-symlink --same-permissions -C /
+}
+
+with_root_as_argument() {
+    "$1" /target
+}
+
+tar --extract --numeric-owner --xattrs --xattrs-include=security.capability \
+    --file /in/rootfs.tar -C /target
+open_target
+in_target dpkg --install --force-unsafe-io /builder/kernel/*.deb
+install --mode=755 /in/toolkit/* /target/usr/bin/
+install --mode=644 -D /in/toolkit-licences.txt /target/usr/share/doc/nvidia-container-toolkit/copyright
+install --mode=644 /in/fstab /target/etc/fstab
+
+for feature in ${BUILDER_FEATURES//,/ }; do
+    [ ! -d "/builder/features/$feature/file.include" ] ||
+        include_files "/builder/features/$feature/file.include"
+done
+
+# shellcheck disable=SC2016
+in_target bash -eO globstar -O nullglob -O dotglob -c '
+    while IFS=$'\''\t'\'' read -r feature user group mode pattern; do
+        for path in $pattern; do
+            [ -e "$path" ] || { echo "error: $feature/file.include.stat: no $path" >&2; exit 1; }
+            chown "$user:$group" "$path"
+            chmod "$mode" "$path"
+        done
+    done' </in/stat-rules
+
+run_features exec.config in_target
+run_features exec.late in_target
+
+# An empty IFS keeps a path with a space whole.
+# shellcheck disable=SC2016
+in_target bash -eO globstar -O nullglob -O dotglob -c '
+    IFS=
+    while read -r pattern; do rm -rf -- $pattern; done' </in/removals
+
+run_features exec.post with_root_as_argument
+
+source /recipes/initrd.sh
+# shellcheck disable=SC2016
+cmdline=$(in_target bash -eO nullglob -c '
+    for fragment in /etc/kernel/cmdline.d/*-*.cfg; do . "$fragment"; done
+    set -f
+    echo $CMDLINE_LINUX')
+
+# Done here once, or every node would do it on its first boot.
+in_target ldconfig
+printf 'TIMESTAMP_NSEC=%s000000000\n' "$SOURCE_DATE_EPOCH" | tee /target/{etc,var}/.updated >/dev/null
+
+close_target
+source /recipes/disk.sh

@@ -1,0 +1,36 @@
+# The installer's first layer: a shell, kmod, Python and the libraries that they need.
+
+root=/work/root
+mkdir -p "$root"/usr/{bin,sbin,lib,lib64} "$root"/var/lib/dpkg/status.d
+ln -s usr/{bin,sbin,lib,lib64} "$root"/
+unpack "$root" /in/packages/*.deb
+
+# Where vulnerability scanners look for the packages of an image without dpkg.
+for deb in /in/packages/*.deb; do
+    dpkg-deb --field "$deb" >"$root/var/lib/dpkg/status.d/$(dpkg-deb --field "$deb" Package)"
+done
+
+"$root/usr/lib64/ld-linux-x86-64.so.2" --library-path "$root/usr/lib/x86_64-linux-gnu" \
+    "$root/usr/bin/busybox" --list >/work/applets
+while read -r applet; do
+    [ -e "$root/usr/bin/$applet" ] || [ -L "$root/usr/sbin/$applet" ] || [ -e "$root/usr/sbin/$applet" ] ||
+        ln -s busybox "$root/usr/bin/$applet"
+done </work/applets
+
+echo 'root:x:0:0:root:/root:/bin/sh' >"$root/etc/passwd"
+echo 'root:x:0:' >"$root/etc/group"
+mkdir -p "$root/usr/lib/firmware"
+ln -sfn ../run "$root/var/run"
+
+rm -rf "$root"/usr/share/{bug,gdb,info,lintian,locale,man} "$root"/usr/lib/*/gconv
+rm -rf "$root"/etc/init.d "$root"/usr/lib/systemd
+find "$root/usr/share/doc" -type f ! -name copyright -delete
+
+# The GPU Operator reads this tree from outside, where an absolute link leads to the host.
+find "$root" -type l -lname '/*' | while read -r link; do
+    ln -sfn "$(realpath --canonicalize-missing --no-symlinks --relative-to="${link%/*}" \
+        "$root$(readlink "$link")")" "$link"
+done
+find "$root" -xtype l -delete
+
+pack_layer "$root"

@@ -1,0 +1,25 @@
+# The packages of the roots in which build steps run, and of the installer's base layer.
+# They are unpacked with their dependencies, and no maintainer script runs.
+
+# Where `tools` comes from. The other sets come from the base of the OS or the driver source.
+base: debian-13
+
+tools: [
+  bash, coreutils, cpio, cryptsetup-bin, dash, dosfstools, dpkg, e2fsprogs,
+  erofs-utils, fdisk, findutils, grep, grub-common, grub-efi-amd64-bin, grub-pc-bin, gzip, kmod,
+  libdeflate-tools, lz4, mawk, mount, mtools, sed, tar, util-linux, xz-utils, zstd,
+]
+
+# Beside the kernel's headers, which bring that kernel's compiler.
+module_build: [
+  bash, binutils, coreutils, dash, diffutils, dpkg, findutils, grep, kmod, make, mawk,
+  patch, sed, tar, xz-utils,
+]
+
+# Beside the newest Go. The toolkit uses cgo, so it is linked against the image's own libc.
+toolkit_build: [bash, coreutils, dash, gcc, libc6-dev]
+
+installer_base: [base-files, busybox, kmod, libtirpc3t64, python3-minimal, libpython3-stdlib]
+
+# Open-source programs that work with every branch. Unpacked without their dependencies.
+installer_helpers: [nvidia-modprobe, nvidia-persistenced]

@@ -1,0 +1,92 @@
+"""Reads a matrix and looks up everything that it names."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from pipeline.model.catalog import Archive, Base, DriverTables, Source, Toolsets
+from pipeline.model.consistency import inconsistencies
+from pipeline.model.document import Document
+from pipeline.model.errors import InputError, raise_all, suggest
+from pipeline.model.features import Feature, compose
+from pipeline.model.matrix import Matrix
+from pipeline.model.partitions import parse_fstab
+from pipeline.model.project import Project
+from pipeline.model.toolkit import CONFIG_PATH, mode_problem
+from pipeline.project import shipped
+from pipeline.project.features import fstab_of, load_features
+from pipeline.project.patches import load_patches
+from pipeline.project.reading import read_document, read_text, shown
+
+Model = TypeVar("Model", bound=BaseModel)
+
+DEFAULT_MATRIX = Path("matrix.yaml")
+
+
+def find_matrix(given: str | None) -> Path:
+    if not given:
+        if not DEFAULT_MATRIX.exists() and Path("matrix.yml").exists():
+            return Path("matrix.yml")
+        return DEFAULT_MATRIX if DEFAULT_MATRIX.exists() else shipped.QUICKSTART
+    path = Path(given)
+    # `--matrix matrices/debian.yaml` means the same where gpubake is installed.
+    if not path.exists() and path.parts[:1] == ("matrices",) and (shipped.ROOT / path).is_file():
+        return shipped.ROOT / path
+    if not path.exists():
+        nearby = [str(file) for file in path.parent.glob("*.y*ml")]
+        hint = suggest(given, nearby) if nearby else "Run `gpubake init` to write one."
+        raise InputError(f"there is no matrix at {given}", hint)
+    return path
+
+
+def load_project(path: Path) -> Project:
+    document = read_document(path)
+    matrix = document.validate(Matrix)
+    folders = (shipped.IMAGES, path.absolute().parent)
+    known = load_features(folder / "features" for folder in folders)
+
+    errors, flavors = [], {}
+    for index, flavor in enumerate(matrix.flavors):
+        try:
+            flavors[flavor] = compose(flavor, known)
+        except InputError as error:
+            errors.append(document.error(("flavors", index), error.message, error.hint))
+
+    project = Project(
+        path=path,
+        matrix=matrix,
+        archives=_shipped("archives", Archive) | matrix.archives,
+        bases=_shipped("bases", Base) | matrix.bases,
+        sources=_shipped("sources", Source) | matrix.sources,
+        toolsets=read_document(shipped.IMAGES / "toolsets.yaml").validate(Toolsets),
+        tables=read_document(shipped.IMAGES / "drivers.yaml").validate(DriverTables),
+        flavors=flavors,
+        patches=load_patches(folder / "patches" for folder in folders),
+    )
+    raise_all([*errors, *(document.error(*fault) for fault in inconsistencies(project))])
+    for features in flavors.values():
+        _refuse_unusable_toolkits(document, project, features)
+        # With an fstab.mod the layout is known only once that has run.
+        if not any("fstab.mod" in feature.files for feature in features):
+            parse_fstab(*fstab_of(features))
+    return project
+
+
+def _shipped(kind: str, model: type[Model]) -> dict[str, Model]:
+    paths = sorted((shipped.IMAGES / kind).glob("*.yaml"))
+    return {path.stem: read_document(path).validate(model) for path in paths}
+
+
+def _refuse_unusable_toolkits(
+    document: Document, project: Project, features: tuple[Feature, ...]
+) -> None:
+    """Before anything is built. A static check repeats this on the finished image."""
+    name = f"file.include/{CONFIG_PATH}"
+    files = [feature.folder / name for feature in features if name in feature.files]
+    config = read_text(files[-1]) if files else ""
+    for index, row in enumerate(project.matrix.os):
+        if problem := mode_problem(project.toolkit(row), config):
+            place = ("os", index, "toolkit") if row.toolkit else ("toolkit",)
+            hint = f"The mode comes from {shown(files[-1])}." if files else ""
+            raise document.error(place, problem, hint)

@@ -1,0 +1,37 @@
+"""Where a matrix's lock is, and reading it."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pipeline.model.errors import InputError
+from pipeline.model.lock import Lock
+from pipeline.project import shipped
+from pipeline.project.reading import as_unix_text, read_bytes, shown
+
+_MAX_LOCK_BYTES = 64 << 20
+
+
+def lock_path(matrix: Path, out: Path) -> Path:
+    name = f"{matrix.stem}.lock"
+    is_read_only = shipped.IS_INSTALLED and matrix.resolve().parent == shipped.MATRICES
+    return out / name if is_read_only else matrix.with_name(name)
+
+
+def read_lock(path: Path) -> Lock | None:
+    if not path.exists():
+        return None
+    try:
+        return Lock.model_validate_json(as_unix_text(read_bytes(path, _MAX_LOCK_BYTES)))
+    except ValidationError as invalid:
+        faults = invalid.errors()
+        if newer := [fault for fault in faults if fault["loc"] == ("schema",)]:
+            raise InputError(
+                f"{shown(path)} has schema {newer[0]['input']}, and this gpubake reads 1",
+                "Upgrade gpubake.",
+            ) from None
+        place = " > ".join(map(str, faults[0]["loc"]))
+        raise InputError(
+            f"{shown(path)} is damaged: {place}{': ' * bool(place)}{faults[0]['msg']}",
+            "Restore it from version control, or delete it and run `gpubake lock` to pin anew.",
+        ) from None

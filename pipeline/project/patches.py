@@ -1,0 +1,41 @@
+"""Reads folders of driver patches."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipeline.model.errors import InputError, suggest
+from pipeline.model.patches import Patch, PatchIndex
+from pipeline.project.reading import as_unix_text, read_bytes, read_document, shown
+
+INDEX = "patches.yaml"
+_MAX_PATCH_BYTES = 16 << 20
+
+
+def load_patches(folders: Iterable[Path]) -> tuple[Patch, ...]:
+    """In the order listed. A file name in a later folder replaces its namesake."""
+    patches: list[Patch] = []
+    for folder in filter(Path.is_dir, folders):
+        own = _load(folder)
+        names = {patch.rule.file for patch in own}
+        patches = [patch for patch in patches if patch.rule.file not in names] + own
+    return tuple(patches)
+
+
+def _load(folder: Path) -> list[Patch]:
+    present = {path.name for path in folder.iterdir()}
+    patches = []
+    if INDEX in present:
+        document = read_document(folder / INDEX)
+        for index, rule in enumerate(document.validate(PatchIndex).patches):
+            if rule.file not in present:
+                hint = suggest(rule.file, present - {INDEX})
+                raise document.error(("patches", index, "file"), f"no file {rule.file!r}", hint)
+            content = read_bytes(folder / rule.file, _MAX_PATCH_BYTES)
+            patches.append(Patch(rule, as_unix_text(content)))
+    for name in sorted(present - {patch.rule.file for patch in patches}):
+        if name.lower().endswith((".patch", ".diff")):
+            raise InputError(
+                f"{shown(folder / name)} is not listed in {shown(folder / INDEX)}",
+                f"Say which driver it is for: patches: [{{file: {name}, driver: 550}}]",
+            )
+    return patches

@@ -1,0 +1,40 @@
+"""Reads a user's file, with a message in place of a traceback."""
+
+from pathlib import Path
+
+from pipeline.model.document import MAX_BYTES, Document, parse_document
+from pipeline.model.errors import InputError
+
+
+def shown(path: Path) -> str:
+    """A path as the user would type it here."""
+    here, path = Path.cwd(), path.absolute()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {shown(path)}: {error.strerror}") from None
+    if len(content) > limit:
+        raise InputError(f"{shown(path)}: larger than the limit of {limit >> 20} MiB")
+    return content
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{shown(path)}:{line}: not UTF-8 text", "Save it as UTF-8.") from None
+
+
+def read_document(path: Path) -> Document:
+    return parse_document(shown(path), read_bytes(path))
+
+
+def as_unix_text(content: bytes) -> bytes:
+    """A script or patch without what a Windows editor adds, which would break it."""
+    return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")

@@ -1,0 +1,13 @@
+"""The data that comes with gpubake."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+# A wheel holds the data inside the package, and a checkout beside it.
+IS_INSTALLED = (_PACKAGE / "data" / "images").is_dir()
+ROOT = _PACKAGE / "data" if IS_INSTALLED else _PACKAGE.parent
+IMAGES = ROOT / "images"
+MATRICES = ROOT / "matrices"
+QUICKSTART = MATRICES / "quickstart.yaml"
+SCHEMA = MATRICES / "matrix.schema.json"
