@@ -1,0 +1,1 @@
+"""Resolves a matrix against the archives, and pins what it finds."""

@@ -1,0 +1,150 @@
+"""Brings a lock up to date with its matrix. Sections that still hold are kept as they are."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from pipeline.host.progress import activity
+from pipeline.host.workspace import Workspace
+from pipeline.model import staleness
+from pipeline.model.errors import InputError
+from pipeline.model.features import packages_of
+from pipeline.model.lock import Lock, Pins
+from pipeline.model.matrix import DriverRow, OsRow
+from pipeline.model.project import Project
+from pipeline.model.staleness import Wanted
+from pipeline.sources import drivers, kernels, toolkit
+from pipeline.sources.apt import Apt, AptIndex
+
+Fields = dict[str, Any]
+
+# What Debian takes for granted, plus apt, which installs the rest.
+_ESSENTIAL = ("?essential", "apt", "mawk")
+
+
+def resolve(project: Project, previous: Lock, workspace: Workspace) -> Lock:
+    now = datetime.now(UTC).replace(microsecond=0)
+    with workspace.folder() as folder:
+        return _Resolver(project, previous, workspace, Apt(workspace, folder, now), now).run()
+
+
+class _Resolver:
+    def __init__(
+        self, project: Project, previous: Lock, workspace: Workspace, apt: Apt, now: datetime
+    ) -> None:
+        self.project = project
+        self.previous = previous
+        self.workspace = workspace
+        self.apt = apt
+        self.now = now
+        self.groups: dict[str, dict[str, Fields]] = {}
+
+    def run(self) -> Lock:
+        project = self.project
+        for arch in project.matrix.architectures:
+            self._settle(staleness.tools_wanted(project, arch), partial(self._tools, arch))
+            for row in project.matrix.os:
+                self._os_row(row, arch)
+            versions: dict[str, str] = {}
+            for driver in project.matrix.drivers:
+                wanted = staleness.driver_wanted(project, driver, arch)
+                version = self._settle(wanted, partial(self._driver, driver, arch))["version"]
+                if versions.setdefault(version, driver.version) != driver.version:
+                    raise InputError(
+                        f"{project.path}: drivers {versions[version]} and {driver.version} "
+                        f"are both {version}",
+                        "Remove one of the two rows.",
+                    )
+        return Lock.model_validate(self.groups)
+
+    def _os_row(self, row: OsRow, arch: str) -> None:
+        project = self.project
+        os = self._settle(staleness.os_wanted(project, row, arch), partial(self._os, row, arch))
+        wanted = staleness.kernel_wanted(project, row, os["kernel"], arch)
+        self._settle(wanted, partial(self._kernel, row, os["kernel"], arch))
+        for flavor in project.flavors:
+            wanted = staleness.image_wanted(project, row, flavor, arch)
+            self._settle(wanted, partial(self._image, row, flavor, arch))
+        self._settle(
+            staleness.toolkit_wanted(project, row, arch), partial(self._toolkit, row, arch)
+        )
+
+    def _settle(self, wanted: Wanted, find: Callable[[], Fields]) -> Fields:
+        group = self.groups.setdefault(wanted.group, {})
+        if wanted.name in group:
+            return group[wanted.name]
+        if (section := wanted.found_in(self.previous)) and wanted.is_met_by(self.previous):
+            group[wanted.name] = section.model_dump()
+        else:
+            with activity(self.workspace.progress, f"lock {wanted.group} {wanted.name}"):
+                group[wanted.name] = find() | {
+                    "arch": wanted.arch,
+                    "locked_at": self.now,
+                    "resolved_from": wanted.request,
+                    "resolved_from_sha256": wanted.sha256,
+                }
+        return group[wanted.name]
+
+    def _index(self, base: str, arch: str) -> AptIndex:
+        return self.apt.index(self.project.bases[base].repositories, arch)
+
+    def _tools(self, arch: str) -> Fields:
+        toolsets = self.project.toolsets
+        return {"packages": self._index(toolsets.base, arch).closure(toolsets.tools)}
+
+    def _os(self, row: OsRow, arch: str) -> Fields:
+        index = self._index(row.base, arch)
+        flavor = self.project.bases[row.base].kernel_flavor
+        release = kernels.choose(row, kernels.releases(index.names("linux-"), flavor, arch))
+        # A release string can outlive a rebuild of the kernel, so the package version counts too.
+        (image,) = index.exactly([f"linux-image-{release}"])
+        return {"kernel": f"{row.base}/{release}/{image.version}"}
+
+    def _kernel(self, row: OsRow, build: str, arch: str) -> Fields:
+        _, release, version = build.split("/")
+        index = self._index(row.base, arch)
+        if version not in index.versions(f"linux-headers-{release}"):
+            raise InputError(
+                f"OS version {row.version}: the archive has no headers of {release} {version}",
+                "Remove its `os` section from the lock to choose a kernel anew.",
+            )
+        image, headers = (f"linux-{part}-{release}={version}" for part in ("image", "headers"))
+        own = tuple(pin for pin in index.closure([image]) if pin.name.endswith(release))
+        tools = index.closure([image, headers, *self.project.toolsets.module_build])
+        return {"release": release, "version": version, "image": own, "build": _without(tools, own)}
+
+    def _image(self, row: OsRow, flavor: str, arch: str) -> Fields:
+        index = self._index(row.base, arch)
+        everything = index.closure([*_ESSENTIAL, *packages_of(self.project.flavors[flavor], arch)])
+        names = {pin.name for pin in index.closure(_ESSENTIAL)}
+        essential = tuple(pin for pin in everything if pin.name in names)
+        return {"essential": essential, "packages": _without(everything, essential)}
+
+    def _toolkit(self, row: OsRow, arch: str) -> Fields:
+        base = self.project.bases[row.base]
+        index = self.apt.index(base.repositories + base.go_repositories, arch)
+        go = index.closure([toolkit.newest_go(index), *self.project.toolsets.toolkit_build])
+        mirrors = self.workspace.mirrors
+        root = self.workspace.root(go, lambda pin: [mirrors.for_locking(pin.archive, self.now)])
+        modules = toolkit.pin_modules(self.workspace, root, self.project.toolkit(row))
+        return {"go": go, "modules": modules}
+
+    def _driver(self, row: DriverRow, arch: str) -> Fields:
+        project = self.project
+        packages = project.driver_packages(row)
+        index = self.apt.index(project.driver_repositories(row), arch)
+        version, pins = drivers.pin_driver(index, row, packages)
+        base = self._index(project.sources[row.source].base, arch)
+        return {
+            "version": version,
+            "modules": {kind: pins[name] for kind, name in packages.modules.items()},
+            "userspace": tuple(pins[name] for name in sorted(packages.userspace)),
+            "documentation": pins[packages.documentation],
+            "helpers": base.exactly(project.toolsets.installer_helpers),
+            "base": base.closure(project.toolsets.installer_base),
+        }
+
+
+def _without(pins: Pins, others: Pins) -> Pins:
+    return tuple(pin for pin in pins if pin not in others)

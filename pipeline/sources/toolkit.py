@@ -1,0 +1,56 @@
+"""Pins the toolkit's Go module and those that it is built from."""
+
+import json
+import re
+from pathlib import Path
+
+from pipeline.host.golang import go_sandbox
+from pipeline.host.mirrors import without_credentials
+from pipeline.host.process import CommandError
+from pipeline.host.workspace import Workspace
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.lock import GO_ARCHIVE, Pin, Pins
+from pipeline.model.toolkit import GO_MODULE, PROGRAMS
+from pipeline.model.versions import numbers_of
+from pipeline.sources.apt import AptIndex
+
+
+def newest_go(index: AptIndex) -> str:
+    names = [name for name in index.names("golang-1.") if re.fullmatch(r"golang-[\d.]+-go", name)]
+    if not names:
+        raise InputError("the base has no Go", "Name a suite that has in its `go_repositories`.")
+    return max(names, key=lambda name: numbers_of(name.removeprefix("golang-")))
+
+
+def pin_modules(workspace: Workspace, go_root: Path, version: str) -> Pins:
+    """Go downloads them, checking its checksum database and go.sum. They stay in the cache."""
+    with workspace.folder() as work:
+        go = go_sandbox(go_root, {"/work": work}, network=True)
+        try:
+            go.run(["go", "mod", "download", f"{GO_MODULE}@v{version}"])
+            module = json.loads(go.run(["go", "list", "-m", "-json", f"{GO_MODULE}@v{version}"]))
+            programs = [f"./cmd/{name}" for name in PROGRAMS]
+            go.run(["env", "CGO_ENABLED=1", "go", "-C", module["Dir"], "list", "-deps", *programs])
+        except CommandError as error:
+            raise _explain(version, without_credentials(error.message)) from None
+        proxy = work / "go/pkg/mod/cache/download"
+        files = sorted(path for path in proxy.glob("**/@v/*") if path.suffix in (".mod", ".zip"))
+        return tuple(_pin(workspace, proxy, file) for file in files)
+
+
+def _pin(workspace: Workspace, proxy: Path, file: Path) -> Pin:
+    path = file.relative_to(proxy)
+    blob = workspace.cache.add(file)
+    # A proxy spells a capital letter as "!" and the small one.
+    name = re.sub(r"!([a-z])", lambda match: match[1].upper(), str(path.parents[1]))
+    return Pin(
+        name=name, version=path.stem, archive=GO_ARCHIVE, path=str(path), **blob.model_dump()
+    )
+
+
+def _explain(version: str, cause: str) -> InputError | HostError:
+    if re.search(r"404|410|not found|unknown revision|invalid version", cause, re.I):
+        return InputError(f"there is no toolkit {version}: {cause}", "Name a released version.")
+    return HostError(
+        f"cannot download toolkit {version}: {cause}", "Check the network and GOPROXY."
+    )
