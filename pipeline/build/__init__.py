@@ -1,0 +1,1 @@
+"""Turns a lock into node images, installers, static evidence and a manifest."""

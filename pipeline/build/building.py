@@ -1,0 +1,99 @@
+"""A build from start to end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pipeline.build.graph import Graph
+from pipeline.build.output import OutputFolder
+from pipeline.build.results import collect
+from pipeline.build.scheduler import Failure, Scheduler, cached_results, with_needs
+from pipeline.build.step import Step
+from pipeline.host.cache import Cache, DamagedEntryError
+from pipeline.host.workspace import Workspace
+from pipeline.model.errors import GpubakeError
+from pipeline.model.lock import Lock, Pin
+from pipeline.model.manifest import Manifest, Pair
+from pipeline.model.plan import Plan
+from pipeline.model.project import Project
+from pipeline.model.provisional import with_blanks_filled
+
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Built:
+    manifest: Manifest
+    selected: tuple[Pair, ...]
+    errors: tuple[GpubakeError, ...]
+    steps_run: int
+    steps_cached: int
+
+    @property
+    def exit_code(self) -> int:
+        any_failed = any(pair.status == "failed" for pair in self.selected)
+        return max((error.exit_code for error in self.errors), default=int(any_failed))
+
+
+def forecast(
+    project: Project, lock: Lock, whole: Plan, selected: Plan, cache: Cache
+) -> list[tuple[Step, bool]]:
+    """The steps that a build would take, and whether each is in the cache."""
+    steps = with_needs(Graph(project, with_blanks_filled(project, lock), whole).goals(selected))
+    cached = cached_results(steps, cache)
+    return [(step, step in cached) for step in steps]
+
+
+def build(
+    project: Project,
+    lock: Lock,
+    whole: Plan,
+    selected: Plan,
+    workspace: Workspace,
+    out: OutputFolder,
+) -> Built:
+    out.read_manifest()  # refuses a foreign one before the work, not after
+    locked_at = {pin.sha256: s.locked_at for _, _, s in lock.sections() for pin in s.pins()}
+
+    def locate(pin: Pin) -> list[str]:
+        return workspace.mirrors.for_download(pin.archive, locked_at[pin.sha256])
+
+    graph = Graph(project, lock, whole)
+    scheduler = Scheduler(workspace, locate, out.logs)
+    cells = [
+        (p.cell.os.version, p.cell.flavor, p.cell.arch, p.cell.driver_version) for p in whole.pairs
+    ]
+    failures: dict[Step, Failure] = {}
+    ran: set[Step] = set()
+
+    def attempt() -> Built:
+        outcomes = scheduler.run(graph.goals(selected), failures)
+        ran.update(outcomes.ran)
+        damage = None
+        for step, failure in outcomes.failures.items():
+            if isinstance(failure.error, DamagedEntryError):
+                damage = failure.error
+            else:
+                failures[step] = failure
+        if damage:
+            raise damage
+        logs = {path.name for path in out.logs.glob("*.log")}
+        results = collect(project, selected, graph, outcomes, workspace.cache, logs)
+        return Built(
+            manifest=out.write(results, cells),
+            selected=results.manifest.pairs,
+            errors=tuple(dict.fromkeys(failure.error for failure in failures.values())),
+            steps_run=len(ran),
+            steps_cached=len(outcomes.results.keys() - ran),
+        )
+
+    return _mending_damage(attempt, workspace)
+
+
+def _mending_damage(attempt: Callable[[], Built], workspace: Workspace) -> Built:
+    """A damaged cache entry is dropped when it is found, so the next round makes it again."""
+    for _ in range(_ROUNDS - 1):
+        try:
+            return attempt()
+        except DamagedEntryError as error:
+            workspace.progress.note(f"{error.message}; making it again")
+    return attempt()

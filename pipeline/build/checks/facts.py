@@ -1,0 +1,47 @@
+"""What is read from an image or an installer, once, for the checks of all its pairs."""
+
+from pydantic import BaseModel
+
+from pipeline.node.gpus import ModuleType
+
+
+class Export(BaseModel):
+    crc: int | None  # None without CONFIG_MODVERSIONS
+    gpl_only: bool
+
+
+class KernelModule(BaseModel):
+    name: str
+    is_nvidia: bool
+    vermagic: str
+    licence: str
+    version: str | None
+    firmware: list[str]
+    undefined: list[str]
+    expected_crcs: dict[str, int]
+    exports: dict[str, Export]
+
+
+class Linkage(BaseModel):
+    files: int
+    unresolved: list[str]
+
+
+class ImageFacts(BaseModel):
+    kernel: str
+    vermagic: str
+    exports: dict[str, Export]
+    os_tag: str
+    containerd: str
+    toolkit: str
+    linkage: Linkage
+    runtime_problems: list[str]
+    content_problems: list[str]
+
+
+class InstallerFacts(BaseModel):
+    modules: dict[ModuleType, list[KernelModule]]
+    versions: dict[str, str]  # by path
+    firmware: list[str]
+    linkage: Linkage
+    content_problems: list[str]

@@ -1,0 +1,89 @@
+"""The steps that read an artifact's facts and judge a pair."""
+
+import json
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pipeline.build.checks.facts import ImageFacts, InstallerFacts
+from pipeline.build.checks.image import read_image
+from pipeline.build.checks.installer import read_installer
+from pipeline.build.checks.rules import CHECKS_VERSION, Expected, Verdicts, check_pair
+from pipeline.build.checks.tree import Tree
+from pipeline.build.image import ImageSpec
+from pipeline.build.installer import LAYER, InstallerSpec
+from pipeline.build.step import Job, Step
+from pipeline.model.lock import Pins
+
+_FACTS = "facts.json"
+
+
+def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
+    def run(job: Job) -> None:
+        read = {f"/in/{name}": job.file("disk", name) for name in ("disk.raw", "layout")}
+        opened = _opened(job, "open-disk.sh", read)
+        facts = read_image(Tree(opened / "root"), opened / "vmlinux")
+        (job.out / _FACTS).write_text(facts.model_dump_json())
+        versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
+        (job.out / "versions.json").write_text(json.dumps(versions))
+
+    return Step(
+        "inspect-image",
+        f"inspect {spec.id}",
+        run,
+        inputs=CHECKS_VERSION,
+        needs={"disk": disk},
+        root=tools,
+        recipes=("open-disk.sh",),
+    )
+
+
+def installer_facts_step(spec: InstallerSpec, assembly: Step, tools: Pins) -> Step:
+    needs = {role: assembly.needs[role] for role in ("base", "userspace")} | {"modules": assembly}
+
+    def run(job: Job) -> None:
+        read = {f"/in/layers/{i}": job.file(role, LAYER) for i, role in enumerate(needs)}
+        facts = read_installer(Tree(_opened(job, "open-layers.sh", read) / "root"))
+        (job.out / _FACTS).write_text(facts.model_dump_json())
+
+    return Step(
+        "inspect-installer",
+        f"inspect {spec.tag}",
+        run,
+        inputs=CHECKS_VERSION,
+        needs=needs,
+        root=tools,
+        recipes=("open-layers.sh",),
+    )
+
+
+def check_step(
+    image: ImageSpec, image_facts: Step, installer: InstallerSpec, installer_facts: Step
+) -> Step:
+    expected = Expected(installer.driver, installer.kernel, installer.os_tag, image.toolkit)
+
+    def run(job: Job) -> None:
+        of_image = ImageFacts.model_validate_json(job.file("image", _FACTS).read_bytes())
+        of_installer = InstallerFacts.model_validate_json(
+            job.file("installer", _FACTS).read_bytes()
+        )
+        checks = {
+            k: check_pair(of_image, of_installer, k, expected) for k in installer.module_types
+        }
+        verdicts = Verdicts(time=datetime.now(UTC).replace(microsecond=0), checks=checks)
+        (job.out / "verdicts.json").write_text(verdicts.model_dump_json())
+
+    return Step(
+        "check",
+        f"check {image.id} with {installer.driver}",
+        run,
+        inputs=[CHECKS_VERSION, image.id, asdict(expected), installer.module_types],
+        needs={"image": image_facts, "installer": installer_facts},
+    )
+
+
+def _opened(job: Job, recipe: str, read: dict[str, Path]) -> Path:
+    folder = job.folder / "opened"
+    folder.mkdir()
+    job.recipe(recipe, read, write={"/out": folder})
+    return folder

@@ -1,0 +1,141 @@
+"""Which steps a pair needs. Pairs that need the same work get the same step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from pipeline.build.checks.steps import check_step, image_facts_step, installer_facts_step
+from pipeline.build.image import ImageSpec, image_step, packages_step
+from pipeline.build.installer import (
+    InstallerSpec,
+    base_layer_step,
+    installer_step,
+    userspace_layer_step,
+)
+from pipeline.build.modules import modules_step
+from pipeline.build.step import Step
+from pipeline.build.toolkit import toolkit_step
+from pipeline.model import staleness
+from pipeline.model.lock import DriverSection, KernelSection, Lock
+from pipeline.model.plan import Cell, Plan
+from pipeline.model.project import Project
+from pipeline.model.versions import VersionRange
+from pipeline.node.gpus import Gpu
+
+
+@dataclass(frozen=True)
+class ImageSteps:
+    spec: ImageSpec
+    kernel: KernelSection
+    disk: Step
+    facts: Step
+
+
+@dataclass(frozen=True)
+class InstallerSteps:
+    spec: InstallerSpec
+    assembly: Step
+    facts: Step
+
+
+@dataclass(frozen=True)
+class PairSteps:
+    image: ImageSteps
+    installer: InstallerSteps
+    check: Step
+
+
+class Graph:
+    def __init__(self, project: Project, lock: Lock, plan: Plan) -> None:
+        """`plan` is the whole matrix, so that what a tag holds never depends on `--os`."""
+        self._project = project
+        self._lock = lock
+        self._steps: dict[str, Step] = {}
+        self._log_names: set[str] = set()
+        self._images: dict[str, ImageSteps] = {}
+        self._installers: dict[InstallerSpec, InstallerSteps] = {}
+        self._pairs = {
+            _name(pair.cell): self._pair(pair.cell)
+            for pair in plan.pairs
+            if not pair.excluded_because
+        }
+
+    def steps_of(self, cell: Cell) -> PairSteps:
+        return self._pairs[_name(cell)]
+
+    def goals(self, plan: Plan) -> Iterable[Step]:
+        return (self.steps_of(p.cell).check for p in plan.pairs if not p.excluded_because)
+
+    def _shared(self, step: Step) -> Step:
+        if step.identity not in self._steps:
+            if step.log_name in self._log_names:
+                step = replace(step, name=f"{step.name} {step.identity[:8]}")
+            self._log_names.add(step.log_name)
+            self._steps[step.identity] = step
+        return self._steps[step.identity]
+
+    def _pair(self, cell: Cell) -> PairSteps:
+        if cell.image_id not in self._images:
+            self._images[cell.image_id] = self._image(cell)
+        image = self._images[cell.image_id]
+        driver = self._lock.drivers[
+            staleness.driver_wanted(self._project, cell.driver, cell.arch).name
+        ]
+        spec = InstallerSpec(
+            driver=driver.version,
+            revision=cell.driver.revision,
+            kernel=image.kernel.release,
+            os_tag=self._project.bases[cell.os.base].os_tag,
+            arch=cell.arch,
+            module_types=self._project.module_types(cell.driver),
+        )
+        # Two kernel builds with one release string have one tag. The first is compiled for, and
+        # the checks say whether that serves the other.
+        if spec not in self._installers:
+            self._installers[spec] = self._installer(cell, spec, driver, image.kernel)
+        installer = self._installers[spec]
+        check = check_step(image.spec, image.facts, spec, installer.facts)
+        return PairSteps(image, installer, self._shared(check))
+
+    def _image(self, cell: Cell) -> ImageSteps:
+        project, lock, row, arch = self._project, self._lock, cell.os, cell.arch
+        spec = ImageSpec(
+            id=cell.image_id,
+            name=project.matrix.name,
+            os_version=row.version,
+            flavor=cell.flavor,
+            arch=arch,
+            toolkit=project.toolkit(row),
+            features=project.flavors[cell.flavor],
+        )
+        tools = lock.tools[arch].packages
+        kernel = lock.kernels[lock.os[staleness.os_wanted(project, row, arch).name].kernel]
+        locked_image = lock.images[staleness.image_wanted(project, row, cell.flavor, arch).name]
+        locked_toolkit = lock.toolkits[staleness.toolkit_wanted(project, row, arch).name]
+        packages = self._shared(packages_step(spec, locked_image, tools))
+        toolkit = self._shared(toolkit_step(spec.toolkit, row.base, locked_toolkit))
+        disk = self._shared(image_step(spec, kernel, packages, toolkit, tools))
+        return ImageSteps(spec, kernel, disk, self._shared(image_facts_step(spec, disk, tools)))
+
+    def _installer(
+        self, cell: Cell, spec: InstallerSpec, driver: DriverSection, kernel: KernelSection
+    ) -> InstallerSteps:
+        tools = self._lock.tools[cell.arch].packages
+        needs: dict[str, Step] = {
+            "base": self._shared(base_layer_step(driver, tools)),
+            "userspace": self._shared(userspace_layer_step(driver, tools)),
+        }
+        for kind in spec.module_types:
+            patches = self._project.patches_for(cell.driver, spec.driver, spec.kernel, kind)
+            needs[kind] = self._shared(modules_step(driver, kernel, kind, patches))
+        overrides = tuple(
+            Gpu(override.pci_id, override.name, override.modules)
+            for override in self._project.tables.gpu_overrides
+            if VersionRange.parse(override.driver).contains(spec.driver)
+        )
+        assembly = self._shared(installer_step(spec, kernel, overrides, needs, tools))
+        facts = self._shared(installer_facts_step(spec, assembly, tools))
+        return InstallerSteps(spec, assembly, facts)
+
+
+def _name(cell: Cell) -> tuple[str, str]:
+    return cell.image_id, cell.driver.version

@@ -1,0 +1,149 @@
+"""Builds a node image: first the installed packages, then the features and the disk."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from pipeline.build.step import SOURCE_DATE_EPOCH, Job, Step
+from pipeline.model.features import TYPES, Feature
+from pipeline.model.lock import ImageSection, KernelSection, Pins
+from pipeline.model.partitions import Partition, derived_uuid, parse_fstab, render_fstab
+from pipeline.model.toolkit import PROGRAMS
+from pipeline.project.features import fstab_of, stage
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    id: str
+    name: str
+    os_version: str
+    flavor: str
+    arch: str
+    toolkit: str
+    features: tuple[Feature, ...]
+
+    def builder_environment(self) -> dict[str, str]:
+        """The variables that Garden Linux's builder gives to a feature's scripts."""
+        by_type = {
+            f"BUILDER_FEATURES_{kind.upper()}S": _names(f for f in self.features if f.type == kind)
+            for kind in TYPES
+        }
+        return {
+            "BUILDER_ARCH": self.arch,
+            "BUILDER_CNAME": f"{self.flavor}-{self.arch}-{self.os_version}",
+            "BUILDER_CNAME_BASE": self.flavor,
+            "BUILDER_COMMIT": "local",
+            "BUILDER_FEATURES": _names(self.features),
+            "BUILDER_TIMESTAMP": str(SOURCE_DATE_EPOCH),
+            "BUILDER_VERSION": self.os_version,
+            **by_type,
+        }
+
+
+def packages_step(spec: ImageSpec, locked: ImageSection, tools: Pins) -> Step:
+    # Only an exec.early can see which image this is. Without one, OS versions share the step.
+    has_early = any("exec.early" in feature.files for feature in spec.features)
+    features = spec.features if has_early else ()
+    env = spec.builder_environment() if has_early else {"BUILDER_FEATURES": ""}
+
+    def run(job: Job) -> None:
+        read = {
+            "/builder/features": _staged(job, features),
+            **job.debs("/builder/essential", locked.essential),
+            **job.debs("/builder/packages", locked.packages),
+        }
+        job.recipe("packages.sh", read, env, privileged=True)
+
+    return Step(
+        "packages",
+        f"packages for {spec.id}",
+        run,
+        inputs=[env, _content(features), len(locked.essential)],
+        root=tools,
+        pins=locked.essential + locked.packages,
+        recipes=("packages.sh",),
+    )
+
+
+def image_step(
+    spec: ImageSpec, kernel: KernelSection, packages: Step, toolkit: Step, tools: Pins
+) -> Step:
+    env = spec.builder_environment() | {
+        "GPUBAKE_KERNEL": kernel.release,
+        "GPUBAKE_NAME": spec.name,
+        "GPUBAKE_TOOLKIT": spec.toolkit,
+        "DISK_UUID": derived_uuid(spec.id, "the disk"),
+        "BIOS_BOOT_UUID": derived_uuid(spec.id, "the BIOS boot partition"),
+    }
+
+    def run(job: Job) -> None:
+        features = {"/builder/features": _staged(job, spec.features)}
+        partitions = _partitions(job, spec, features, env)
+        stat_rules = [(f.name, *astuple(rule)) for f in spec.features for rule in f.stat_rules]
+        removals = [(pattern,) for feature in spec.features for pattern in feature.removals]
+        read = {
+            **features,
+            **job.debs("/builder/kernel", kernel.image),
+            **{f"/in/toolkit/{name}": job.file("toolkit", name) for name in PROGRAMS},
+            "/in/toolkit-licences.txt": job.file("toolkit", "licences.txt"),
+            "/in/rootfs.tar": job.file("packages", "rootfs.tar"),
+            "/in/fstab": job.write("fstab", render_fstab(partitions, spec.id)),
+            "/in/partitions": job.write("partitions", _table(_rows(partitions, spec.id))),
+            "/in/stat-rules": job.write("stat-rules", _table(stat_rules)),
+            "/in/removals": job.write("removals", _table(removals)),
+        }
+        job.recipe("image.sh", read, env, privileged=True)
+
+    return Step(
+        "image",
+        f"image {spec.id}",
+        run,
+        inputs=[spec.id, env, _content(spec.features)],
+        needs={"packages": packages, "toolkit": toolkit},
+        root=tools,
+        pins=kernel.image,
+        recipes=("fstab.sh", "image.sh"),
+    )
+
+
+def _partitions(
+    job: Job, spec: ImageSpec, features: dict[str, Path], env: dict[str, str]
+) -> tuple[Partition, ...]:
+    name, text = fstab_of(spec.features)
+    if filters := _names(feature for feature in spec.features if "fstab.mod" in feature.files):
+        original = job.write("fstab.in", "".join(f"{line}\n" for line in text.splitlines()))
+        filtered = job.write("filtered/fstab", "")
+        read = {**features, "/in/fstab": original}
+        job.recipe("fstab.sh", read, env, write={"/out": filtered.parent})
+        name, text = f"fstab after the fstab.mod of {filters}", filtered.read_text(errors="replace")
+    return parse_fstab(name, text)
+
+
+def _rows(partitions: Sequence[Partition], image_id: str) -> list[tuple[object, ...]]:
+    return [
+        (*astuple(p), derived_uuid(image_id, p.label), derived_uuid(image_id, f"{p.label} verity"))
+        for p in partitions
+    ]
+
+
+def _table(rows: Iterable[Iterable[object]]) -> str:
+    return "".join("\t".join(map(str, row)) + "\n" for row in rows)
+
+
+def _staged(job: Job, features: Sequence[Feature]) -> Path:
+    parent = job.folder / "features"
+    parent.mkdir()
+    for feature in features:
+        stage(feature, parent)
+    return parent
+
+
+def _content(features: Sequence[Feature]) -> object:
+    return [
+        [feature.name, {name: (entry.kind, entry.content) for name, entry in feature.files.items()}]
+        for feature in features
+    ]
+
+
+def _names(features: Iterable[Feature]) -> str:
+    return ",".join(feature.name for feature in features)

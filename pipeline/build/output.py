@@ -1,0 +1,114 @@
+"""The output folder. Files arrive first, and the manifest that names them last."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pipeline.build import oci
+from pipeline.build.results import Results, oci_blob_path
+from pipeline.host import process
+from pipeline.host.cache import Blob, Cache
+from pipeline.host.files import PARTIAL_SUFFIX, exclusive, replacing, sha256_of_file, write_file
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.manifest import Installer, Manifest
+from pipeline.model.merge import merge
+
+
+class OutputFolder:
+    def __init__(self, folder: Path, cache: Cache) -> None:
+        self.folder = folder
+        self.logs = folder / "logs"
+        self.manifest_path = folder / "manifest.json"
+        self._cache = cache
+
+    def read_manifest(self) -> Manifest | None:
+        try:
+            return Manifest.model_validate_json(self.manifest_path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise InputError(
+                f"{self.manifest_path} is not a manifest that this gpubake reads",
+                "It was left as it is. Move it away, or pass another --out.",
+            ) from None
+
+    def write(self, results: Results, cells: Sequence[tuple[str, str, str, str]]) -> Manifest:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.folder):
+            previous = self.read_manifest() or Manifest(schema=1, name=results.manifest.name)
+            self._remove_partial_files()
+            manifest = merge(self._still_present(previous, results), results.manifest, cells)
+            with ExitStack() as together:
+                for name, blob in results.files.items():
+                    if not self._cache.holds(self.folder / name, blob.sha256):
+                        self._copy(blob, together.enter_context(replacing(self.folder / name)))
+            for name, blob in results.files.items():
+                self._cache.stamp(self.folder / name, blob.sha256)
+            self._write_layout(manifest)
+            write_file(self.manifest_path, manifest.render())
+            self._remove_unnamed(previous, manifest)
+        return manifest
+
+    def _copy(self, blob: Blob, target: Path) -> None:
+        source = self._cache.verified(blob)
+        process.run(["cp", "--reflink=auto", "--no-preserve=mode", "--", source, target.absolute()])
+        if sha256_of_file(target) != blob.sha256:
+            raise HostError(f"the copy at {target} differs from its source", "Check the disk.")
+
+    def _still_present(self, previous: Manifest, results: Results) -> Manifest:
+        """The previous manifest without the pairs whose files are gone and will not come back."""
+
+        def is_there(name: str, sha256: str) -> bool:
+            coming = results.files.get(name)
+            return (
+                coming.sha256 == sha256 if coming else self._cache.holds(self.folder / name, sha256)
+            )
+
+        def is_whole(installer: Installer) -> bool:
+            own = installer.digest.removeprefix("sha256:")
+            if oci_blob_path(own) in results.files:
+                return True
+            return is_there(oci_blob_path(own), own) and all(
+                is_there(oci_blob_path(sha256), sha256) for sha256 in self._blobs_of(installer)
+            )
+
+        present = {
+            None,
+            *(image.id for image in previous.images if is_there(image.file, image.sha256)),
+            *(installer.id for installer in previous.installers if is_whole(installer)),
+        }
+        pairs = tuple(pair for pair in previous.pairs if {pair.image, pair.installer} <= present)
+        return previous.model_copy(update={"pairs": pairs})
+
+    def _blobs_of(self, installer: Installer) -> list[str]:
+        own = installer.digest.removeprefix("sha256:")
+        document = json.loads((self.folder / oci_blob_path(own)).read_bytes())
+        parts = (document["config"], *document["layers"])
+        return [own, *(part["digest"].removeprefix("sha256:") for part in parts)]
+
+    def _write_layout(self, manifest: Manifest) -> None:
+        tagged = {}
+        for installer in manifest.installers:
+            sha256 = installer.digest.removeprefix("sha256:")
+            size = (self.folder / oci_blob_path(sha256)).stat().st_size
+            tagged[installer.tag] = Blob(sha256=sha256, size=size)
+        write_file(self.folder / "oci/oci-layout", oci.LAYOUT_MARKER)
+        write_file(self.folder / "oci/index.json", oci.layout_index(tagged))
+
+    def _remove_partial_files(self) -> None:
+        for folder in (".", "images", "oci", "oci/blobs/sha256"):
+            for path in (self.folder / folder).glob(f".*{PARTIAL_SUFFIX}"):
+                path.unlink()
+
+    def _remove_unnamed(self, previous: Manifest, manifest: Manifest) -> None:
+        outdated = {image.file for image in previous.images} - {i.file for i in manifest.images}
+        for path in (self.folder / "images").glob("*.raw"):
+            if f"images/{path.name}" in outdated:
+                path.unlink()
+        needed = {sha256 for entry in manifest.installers for sha256 in self._blobs_of(entry)}
+        for path in (self.folder / "oci/blobs/sha256").glob("*"):
+            if path.name not in needed:
+                path.unlink()

@@ -1,0 +1,153 @@
+"""Writes the manifest from what the steps produced, never from the matrix."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from pipeline.build.checks.rules import CHECKS_VERSION, Verdicts
+from pipeline.build.graph import Graph, ImageSteps, InstallerSteps, PairSteps
+from pipeline.build.installer import LAYER
+from pipeline.build.scheduler import Outcomes
+from pipeline.build.step import Step
+from pipeline.host.cache import Blob, Cache
+from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
+from pipeline.model.plan import Plan, PlannedPair
+from pipeline.model.project import Project
+from pipeline.model.versions import branch_of
+
+
+@dataclass(frozen=True)
+class Results:
+    """A manifest, and the blobs of the files that it names, by path in the output folder."""
+
+    manifest: Manifest
+    files: dict[str, Blob]
+
+
+def oci_blob_path(sha256: str) -> str:
+    return f"oci/blobs/sha256/{sha256}"
+
+
+def collect(
+    project: Project, plan: Plan, graph: Graph, outcomes: Outcomes, cache: Cache, logs: set[str]
+) -> Results:
+    collector = _Collector(project, graph, outcomes, cache, logs)
+    pairs = tuple(collector.pair(planned) for planned in plan.pairs)
+    manifest = Manifest(
+        schema=1,
+        name=project.matrix.name,
+        images=tuple(collector.images.values()),
+        installers=tuple(collector.installers.values()),
+        drivers=tuple(collector.drivers.values()),
+        pairs=pairs,
+    )
+    return Results(manifest, collector.files)
+
+
+@dataclass
+class _Collector:
+    project: Project
+    graph: Graph
+    outcomes: Outcomes
+    cache: Cache
+    logs: set[str]
+    images: dict[str, Image] = field(default_factory=dict)
+    installers: dict[str, Installer] = field(default_factory=dict)
+    drivers: dict[str, Driver] = field(default_factory=dict)
+    files: dict[str, Blob] = field(default_factory=dict)
+
+    def pair(self, planned: PlannedPair) -> Pair:
+        cell = planned.cell
+        fields: dict[str, Any] = {
+            "os_version": cell.os.version,
+            "flavor": cell.flavor,
+            "arch": cell.arch,
+            "kernel": cell.kernel_release,
+            "driver": cell.driver_version,
+        }
+        if planned.excluded_because:
+            return Pair(**fields, status="excluded", reason=planned.excluded_because)
+
+        steps = self.graph.steps_of(cell)
+        image, installer = self._image(steps.image), self._installer(steps.installer)
+        fields |= {"image": image and image.id, "installer": installer and installer.id}
+        if failure := self.outcomes.failures.get(steps.check):
+            log = f"logs/{failure.step.log_name}" if failure.step.log_name in self.logs else None
+            reason = f"{failure.step.name}: {failure.error.message}"
+            return Pair(**fields, status="failed", reason=reason, log=log)
+
+        assert image, "the checks ran on it"
+        assert installer, "the checks ran on it"
+        evidence = self._evidence(steps, image, installer)
+        failed = (c for entry in evidence for c in entry.checks if c.result == "failed")
+        reasons = "; ".join(dict.fromkeys(f"check {c.name}: {c.detail}" for c in failed))
+        return Pair(
+            **fields,
+            status="failed" if reasons else "built",
+            reason=reasons or None,
+            evidence=evidence,
+        )
+
+    def _read(self, step: Step, name: str) -> bytes:
+        return self.cache.verified(self.outcomes.results[step][name]).read_bytes()
+
+    def _image(self, steps: ImageSteps) -> Image | None:
+        spec = steps.spec
+        if spec.id not in self.images and steps.facts in self.outcomes.results:
+            disk = self.outcomes.results[steps.disk]["disk.raw"]
+            seen = json.loads(self._read(steps.facts, "versions.json"))
+            self.images[spec.id] = Image(
+                id=spec.id,
+                os_version=spec.os_version,
+                flavor=spec.flavor,
+                arch=spec.arch,
+                file=f"images/{spec.id}.raw",
+                **seen,
+                **disk.model_dump(),
+            )
+            self.files[self.images[spec.id].file] = disk
+        return self.images.get(spec.id)
+
+    def _installer(self, steps: InstallerSteps) -> Installer | None:
+        spec, results = steps.spec, self.outcomes.results
+        if spec.tag not in self.installers and steps.facts in results:
+            own = results[steps.assembly]
+            digest = f"sha256:{own['manifest.json'].sha256}"
+            self.installers[spec.tag] = Installer(
+                id=spec.tag, tag=spec.tag, digest=digest, **asdict(spec)
+            )
+            shared = (results[steps.assembly.needs[role]][LAYER] for role in ("base", "userspace"))
+            blobs = (*shared, own[LAYER], own["config.json"], own["manifest.json"])
+            self.files |= {oci_blob_path(blob.sha256): blob for blob in blobs}
+            if spec.driver not in self.drivers:
+                self.drivers[spec.driver] = self._driver(steps)
+        return self.installers.get(spec.tag)
+
+    def _driver(self, steps: InstallerSteps) -> Driver:
+        branch = branch_of(steps.spec.driver)
+        facts = self.project.tables.branches.get(branch)
+        return Driver(
+            version=steps.spec.driver,
+            branch=branch,
+            max_cuda=facts.max_cuda if facts else None,
+            end_of_life=facts.end_of_life if facts else None,
+            gpus=json.loads(self._read(steps.assembly, "installer.json"))["gpus"],
+        )
+
+    def _evidence(
+        self, steps: PairSteps, image: Image, installer: Installer
+    ) -> tuple[Evidence, ...]:
+        verdicts = Verdicts.model_validate_json(self._read(steps.check, "verdicts.json"))
+        return tuple(
+            Evidence(
+                level="static",
+                result="passed" if all(c.result == "passed" for c in checks) else "failed",
+                image_digest=image.digest,
+                installer_digest=installer.digest,
+                module_type=module_type,
+                checks_version=CHECKS_VERSION,
+                checks=checks,
+                time=verdicts.time,
+            )
+            for module_type, checks in verdicts.checks.items()
+        )

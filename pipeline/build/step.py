@@ -1,0 +1,140 @@
+"""A step is a function of content: equal keys give equal bytes."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from pipeline.host.cache import Outputs
+from pipeline.host.sandbox import Sandbox
+from pipeline.host.workspace import Workspace
+from pipeline.model.digests import digest_of, sha256_of_bytes
+from pipeline.model.lock import Pin, Pins
+from pipeline.project import shipped
+
+# Every timestamp in every artifact. A constant, so that equal content is equal whenever locked.
+SOURCE_DATE_EPOCH = 1735689600
+# Raise this when Python code changes what steps make. Recipes are hashed and need no such care.
+STEP_FORMAT = 1
+_TIMEOUT_SECONDS = 2 * 3600
+
+
+@cache
+def recipe_files(name: str) -> Mapping[str, bytes]:
+    """A recipe and all under /recipes that it mentions, read once so that key and run agree."""
+    files: dict[str, bytes] = {}
+    pending = ["prelude.sh", name]
+    while pending:
+        if (file := pending.pop()) not in files:
+            files[file] = (shipped.IMAGES / "recipes" / file).read_bytes()
+            pending += re.findall(r"/recipes/([\w.-]+)", files[file].decode())
+    return files
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """`run` may use only what the other fields name. It leaves its outputs in `job.out`."""
+
+    kind: str
+    name: str
+    run: Callable[["Job"], None]
+    inputs: object = None
+    needs: Mapping[str, "Step"] = field(default_factory=dict)
+    root: Pins = ()
+    pins: Pins = ()
+    recipes: tuple[str, ...] = ()
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for steps that are bound to have the same key."""
+        return digest_of([self._own, {role: step.identity for role, step in self.needs.items()}])
+
+    def key(self, results: Mapping["Step", Outputs]) -> str:
+        needed = {
+            role: {name: blob.sha256 for name, blob in results[step].items()}
+            for role, step in self.needs.items()
+        }
+        return digest_of([self._own, needed])
+
+    @property
+    def log_name(self) -> str:
+        return re.sub(r"[^\w.+-]+", "-", self.name) + ".log"
+
+    @cached_property
+    def _own(self) -> str:
+        recipes = {
+            file: sha256_of_bytes(content)
+            for name in self.recipes
+            for file, content in recipe_files(name).items()
+        }
+        pins = [[pin.sha256 for pin in pins] for pins in (self.root, self.pins)]
+        return digest_of([STEP_FORMAT, self.kind, self.inputs, pins, recipes])
+
+
+class Job:
+    """One run of a step, in a scratch folder of its own."""
+
+    def __init__(
+        self,
+        step: Step,
+        workspace: Workspace,
+        results: Mapping[Step, Outputs],
+        root: Path,
+        folder: Path,
+        log: Path,
+    ) -> None:
+        self.step = step
+        self.workspace = workspace
+        self.folder = folder
+        self.log = log
+        self.out = folder / "out"
+        self.out.mkdir()
+        self._results = results
+        self._root = root
+
+    def outputs(self, role: str) -> Outputs:
+        return self._results[self.step.needs[role]]
+
+    def file(self, role: str, name: str) -> Path:
+        """An output of an earlier step, hashed before it is used."""
+        return self.workspace.cache.verified(self.outputs(role)[name])
+
+    def download(self, pin: Pin) -> Path:
+        return self.workspace.cache.blob_path(pin.sha256)
+
+    def debs(self, folder: str, pins: Sequence[Pin]) -> dict[str, Path]:
+        return {f"{folder}/{pin.name}.deb": self.download(pin) for pin in pins}
+
+    def write(self, name: str, content: str | bytes) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    def recipe(
+        self,
+        name: str,
+        read: Mapping[str, Path],
+        env: Mapping[str, str] | None = None,
+        *,
+        arguments: Sequence[str] = (),
+        write: Mapping[str, Path] | None = None,
+        privileged: bool = False,
+    ) -> None:
+        assert name in self.step.recipes, "a recipe that runs must be part of the key"
+        for file, content in recipe_files(name).items():
+            self.write(f"recipes/{file}", content)
+        work = self.folder / f"work-{name}"
+        work.mkdir()
+        sandbox = Sandbox(
+            self._root,
+            read={"/recipes": self.folder / "recipes", **read},
+            write={"/work": work, "/out": self.out, **(write or {})},
+            env={"SOURCE_DATE_EPOCH": str(SOURCE_DATE_EPOCH), **(env or {})},
+            privileged=privileged,
+        )
+        script = 'source /recipes/prelude.sh; source "/recipes/$0"'
+        sandbox.run(
+            ["bash", "-c", script, name, *arguments], log=self.log, timeout=_TIMEOUT_SECONDS
+        )
