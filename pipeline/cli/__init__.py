@@ -1,0 +1,1 @@
+"""Thin tasks and terminal output."""

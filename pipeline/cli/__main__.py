@@ -1,0 +1,3 @@
+from pipeline.cli.program import main
+
+main()

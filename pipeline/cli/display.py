@@ -1,0 +1,103 @@
+"""What tasks print on stdout: tables for people, one JSON document for programs."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from pipeline.build.building import Built
+from pipeline.build.output import OutputFolder
+from pipeline.build.step import Step
+from pipeline.host.doctor import Finding
+from pipeline.model.lock import Lock
+from pipeline.model.plan import Plan
+from pipeline.project.reading import shown
+
+
+def show_plan(
+    plan: Plan, steps: Sequence[tuple[Step, bool]], notes: Sequence[str], as_json: bool
+) -> None:
+    pairs = [
+        {
+            "os_version": pair.cell.os.version,
+            "flavor": pair.cell.flavor,
+            "arch": pair.cell.arch,
+            "kernel": pair.cell.kernel_release,
+            "driver": pair.cell.driver_version,
+            "status": "excluded" if pair.excluded_because else "planned",
+            "reason": pair.excluded_because,
+        }
+        for pair in plan.pairs
+    ]
+    listed = [
+        {"kind": step.kind, "name": step.name, "status": "cached" if cached else "to-build"}
+        for step, cached in steps
+    ]
+    if as_json:
+        _json({"pairs": pairs, "steps": listed, "notes": notes})
+        return
+    _table(
+        ("OS", "FLAVOR", "ARCH", "KERNEL", "DRIVER", "STATUS", "REASON"),
+        (p.values() for p in pairs),
+    )
+    print()
+    _table(("STATUS", "STEP"), ((step["status"], step["name"]) for step in listed))
+    for note in notes:
+        print(f"note: {note}")
+
+
+def show_lock(path: Path, before: Lock, after: Lock, as_json: bool) -> None:
+    old = {f"{group} {name}": section for group, name, section in before.sections()}
+    new = {f"{group} {name}": section for group, name, section in after.sections()}
+    resolved = [name for name, section in new.items() if old.get(name) != section]
+    kept = [name for name in new if name not in resolved]
+    dropped = [name for name in old if name not in new]
+    if as_json:
+        _json({"lock": str(path), "resolved": resolved, "kept": kept, "dropped": dropped})
+    else:
+        counts = f"{len(resolved)} sections resolved, {len(kept)} kept, {len(dropped)} dropped"
+        print(f"{shown(path)}: {counts}")
+
+
+def show_build(built: Built, out: OutputFolder, as_json: bool) -> None:
+    if as_json:
+        print(built.manifest.render(), end="")
+        return
+    _table(
+        ("OS", "FLAVOR", "KERNEL", "DRIVER", "STATUS", "INSTALLER"),
+        (
+            (p.os_version, p.flavor, p.kernel, p.driver, p.status, p.installer)
+            for p in built.selected
+        ),
+    )
+    for pair in built.selected:
+        if pair.reason:
+            print(
+                f"\n{pair.os_version} {pair.flavor} with {pair.driver} {pair.status}: {pair.reason}"
+            )
+        if pair.log:
+            print(f"  log: {shown(out.folder / pair.log)}")
+    print(f"\n{shown(out.manifest_path)}: {built.steps_run} steps run, {built.steps_cached} cached")
+
+
+def show_findings(findings: Sequence[Finding], as_json: bool) -> None:
+    if as_json:
+        _json({"checks": [asdict(finding) for finding in findings]})
+        return
+    for finding in findings:
+        verdict = "ok" if finding.ok else "missing" if finding.required else "note"
+        print(f"{verdict:8}{finding.name}: {finding.detail}")
+        if not finding.ok:
+            print(f"{'':8}{finding.fix}")
+
+
+def _json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def _table(heads: Sequence[str], rows: Iterable[Iterable[str | None]]) -> None:
+    """Never wrapped or cut, so that a tag can be copied."""
+    lines = [heads, *([" ".join((cell or "-").split()) for cell in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(heads))]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,89 @@
+"""The flags that tasks share, and the things that they open."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from pipeline.cli.progress import terminal_progress
+from pipeline.host.cache import Cache
+from pipeline.host.doctor import require_build_host
+from pipeline.host.files import exclusive, write_file
+from pipeline.host.mirrors import Mirrors
+from pipeline.host.workspace import Workspace, open_workspace
+from pipeline.model.errors import InputError
+from pipeline.model.lock import Lock
+from pipeline.model.project import Project
+from pipeline.model.staleness import stale_sections
+from pipeline.project.load import find_matrix, load_project
+from pipeline.project.lockfile import lock_path, read_lock
+from pipeline.project.reading import shown
+from pipeline.sources.locking import resolve
+
+_MAX_JOBS = 1024
+
+
+@dataclass(frozen=True)
+class Session:
+    project: Project
+    out: Path
+    cache: Cache
+
+    @classmethod
+    def open(cls, matrix: str, out: str, cache: str) -> "Session":
+        folder = cache or os.environ.get("GPUBAKE_CACHE") or platformdirs.user_cache_dir("gpubake")
+        project = load_project(find_matrix(matrix))
+        return cls(project, _folder("--out", out), Cache(_folder("--cache", folder)))
+
+    @property
+    def lock_path(self) -> Path:
+        return lock_path(self.project.path, self.out)
+
+    @property
+    def mirrors(self) -> Mirrors:
+        return Mirrors(self.project.archives, self.project.matrix.mirrors)
+
+    @contextmanager
+    def workspace(self, jobs: str) -> Iterator[Workspace]:
+        count = _job_count(jobs)
+        require_build_host()
+        with (
+            terminal_progress() as progress,
+            open_workspace(self.cache, self.mirrors, count, progress) as workspace,
+        ):
+            yield workspace
+
+    def relock(self, workspace: Workspace) -> tuple[Lock, Lock]:
+        """The lock before and after. Two runs at once take turns, and so agree."""
+        with exclusive(self.project.path):
+            before = read_lock(self.lock_path) or Lock()
+            after = resolve(self.project, before, workspace)
+            write_file(self.lock_path, after.render())
+        return before, after
+
+    def current_lock(self) -> Lock | None:
+        lock = read_lock(self.lock_path)
+        if lock and (stale := stale_sections(self.project, lock)):
+            raise InputError(
+                f"{shown(self.lock_path)} is stale:\n" + "\n".join(f"    {line}" for line in stale),
+                "Run `gpubake lock` on this matrix. It leaves the other pins as they are.",
+            )
+        return lock
+
+
+def _folder(flag: str, text: str) -> Path:
+    path = Path(text).expanduser()
+    if not text or (path.exists() and not path.is_dir()):
+        raise InputError(f"{flag} {text!r} is not a folder")
+    return path
+
+
+def _job_count(text: str) -> int:
+    if not text:
+        return len(os.sched_getaffinity(0))
+    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_JOBS):
+        raise InputError(f"--jobs takes a number from 1 to {_MAX_JOBS}, not {text!r}")
+    return int(text)

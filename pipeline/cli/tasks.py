@@ -1,0 +1,160 @@
+"""The tasks. Each parses its flags, calls the pipeline and prints."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from invoke.collection import Collection
+from invoke.context import Context
+from invoke.tasks import Task
+
+from pipeline.build import building
+from pipeline.build.output import OutputFolder
+from pipeline.cli import display
+from pipeline.cli.outcome import exit_with, reporting_errors
+from pipeline.cli.session import Session
+from pipeline.host.doctor import examine
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.lock import Lock
+from pipeline.model.plan import make_plan, select
+from pipeline.model.staleness import stale_sections
+from pipeline.project import shipped
+from pipeline.project.lockfile import read_lock
+from pipeline.project.reading import shown
+from pipeline.project.starter import write_starter
+
+namespace = Collection()
+
+_HELP = {
+    "cache": "The cache folder. Default: $GPUBAKE_CACHE, else gpubake in your cache folder.",
+    "driver": "Only this driver, a branch or a full version. May be repeated.",
+    "fast": "Leave out the real build and boot.",
+    "full": "Add the checks that are too long for CI.",
+    "jobs": "How many processors to use. Default: all.",
+    "json": "Print one JSON document on stdout.",
+    "matrix": "The matrix file. Default: matrix.yaml if present, else the shipped quickstart.yaml.",
+    "only": "Only tests whose names match this pytest expression.",
+    "os": "Only this OS version. May be repeated.",
+    "out": "The output folder. Default: dist.",
+}
+_REPEATABLE = ("os", "driver")
+
+Body = Callable[..., None]
+
+
+def _task(body: Body) -> Body:
+    flags = body.__code__.co_varnames[1 : body.__code__.co_argcount]
+    task: Task[Body] = Task(
+        reporting_errors()(body),
+        help={flag: _HELP[flag] for flag in flags},
+        iterable=[flag for flag in flags if flag in _REPEATABLE],
+        auto_shortflags=False,
+    )
+    namespace.add_task(task)
+    return body
+
+
+def _refuse_dry(context: Context) -> None:
+    """Invoke accepts --dry after any task, and would otherwise run it in earnest."""
+    if context.config.run.dry:
+        raise InputError("this task has no dry run", "`gpubake plan` shows what a build would do.")
+
+
+@_task
+def init(context: Context) -> None:
+    """Write matrix.yaml, and its schema for editors, in the current folder."""
+    _refuse_dry(context)
+    path = write_starter(Path.cwd())
+    print(f"wrote {shown(path)}; edit it, then run `gpubake plan` and `gpubake build`")
+
+
+@_task
+def doctor(context: Context, matrix: str = "", cache: str = "", json: bool = False) -> None:
+    """Say what this host lacks, and how to get it."""
+    session = Session.open(matrix, "dist", cache)
+    findings = examine(session.cache.folder, session.mirrors)
+    display.show_findings(findings, json)
+    exit_with(0 if all(f.ok for f in findings if f.required) else HostError.exit_code)
+
+
+@_task
+def plan(
+    context: Context,
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    os: list[str] | None = None,
+    driver: list[str] | None = None,
+    json: bool = False,
+) -> None:
+    """List the pairs and the steps: cached, to build, or excluded and why."""
+    session = Session.open(matrix, out, cache)
+    project, locked = session.project, read_lock(session.lock_path)
+    stale = stale_sections(project, locked) if locked else ["not made yet; `build` makes it"]
+    whole = make_plan(project, locked or Lock())
+    selected = select(whole, os or (), driver or ())
+    steps = building.forecast(project, locked or Lock(), whole, selected, session.cache)
+    notes = [*whole.notes, *(f"{shown(session.lock_path)}: {line}" for line in stale)]
+    display.show_plan(selected, steps, notes, json)
+
+
+@_task
+def lock(
+    context: Context,
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    jobs: str = "",
+    json: bool = False,
+) -> None:
+    """Pin every input by SHA-256. Sections that still match the matrix are kept."""
+    _refuse_dry(context)
+    session = Session.open(matrix, out, cache)
+    with session.workspace(jobs) as workspace:
+        before, after = session.relock(workspace)
+    display.show_lock(session.lock_path, before, after, json)
+
+
+@_task
+def build(
+    context: Context,
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    os: list[str] | None = None,
+    driver: list[str] | None = None,
+    jobs: str = "",
+    json: bool = False,
+) -> None:
+    """Build node images and installers, check each pair, and write the manifest."""
+    _refuse_dry(context)
+    session = Session.open(matrix, out, cache)
+    output, locked = OutputFolder(session.out, session.cache), session.current_lock()
+    # A mistyped flag is refused before the locking, not after it.
+    select(make_plan(session.project, locked or Lock()), os or (), ())
+    with session.workspace(jobs) as workspace:
+        locked = locked or session.relock(workspace)[1]
+        whole = make_plan(session.project, locked)
+        for note in whole.notes:
+            workspace.progress.note(f"note: {note}")
+        selected = select(whole, os or (), driver or ())
+        built = building.build(session.project, locked, whole, selected, workspace, output)
+    display.show_build(built, output, json)
+    for hint in dict.fromkeys(error.hint for error in built.errors if error.hint):
+        print(hint, file=sys.stderr)
+    exit_with(built.exit_code)
+
+
+def test(context: Context, fast: bool = False, full: bool = False, only: str = "") -> None:
+    """Run the tests, with a real build and boot."""
+    _refuse_dry(context)
+    if fast and full:
+        raise InputError("pass --fast or --full, not both")
+    marks = "" if full else "not real" if fast else "not full"
+    os.chdir(shipped.ROOT)
+    os.execv(sys.executable, [sys.executable, "-m", "pytest", "-m", marks, "-k", only])
+
+
+if not shipped.IS_INSTALLED:
+    _task(test)

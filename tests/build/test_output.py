@@ -1,0 +1,128 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from pipeline.build import oci
+from pipeline.build.output import OutputFolder
+from pipeline.build.results import Results, oci_blob_path
+from pipeline.model.errors import InputError
+from pipeline.model.manifest import Evidence, Image, Installer, Manifest, Pair
+
+CELLS = [("1", "aws", "amd64", "535"), ("1", "aws", "amd64", "550")]
+
+
+@pytest.fixture
+def out(tmp_path, cache):
+    return OutputFolder(tmp_path / "dist", cache)
+
+
+@pytest.fixture
+def build(out, cache, tmp_path):
+    def blob(content):
+        (tmp_path / "new").write_bytes(content)
+        return cache.add(tmp_path / "new")
+
+    def write(driver, disk=b"disk", level="static", cells=CELLS):
+        layer, raw = blob(driver.encode()), blob(disk)
+        document = blob(oci.image_manifest(b"{}", [oci.Layer(layer, layer.sha256, "test")]))
+        shared = {"arch": "amd64", "kernel": "6"}
+        row = {"os_version": "1", "flavor": "aws", **shared}
+        image = Image(
+            id="i", file="images/i.raw", toolkit="1", containerd="1", **row, **raw.model_dump()
+        )
+        installer = Installer(
+            id=driver,
+            tag=driver,
+            driver=driver,
+            revision=1,
+            os_tag="d",
+            module_types=["open"],
+            digest=f"sha256:{document.sha256}",
+            **shared,
+        )
+        evidence = Evidence(
+            level=level,
+            result="passed",
+            image_digest=image.digest,
+            installer_digest=installer.digest,
+            module_type="open",
+            checks_version=1,
+            checks=[],
+            time=datetime(2026, 1, 1, tzinfo=UTC),
+        )
+        pair = Pair(
+            image="i", driver=driver, installer=driver, status="built", evidence=[evidence], **row
+        )
+        files = {oci_blob_path(b.sha256): b for b in (layer, document, blob(b"{}"))}
+        manifest = Manifest(
+            schema=1, name="n", images=[image], installers=[installer], pairs=[pair]
+        )
+        return out.write(Results(manifest, files | {image.file: raw}), cells)
+
+    return write
+
+
+def drivers(manifest):
+    return [pair.driver for pair in manifest.pairs]
+
+
+def test_a_partial_build_keeps_the_other_pairs(build):
+    build("550")
+    assert drivers(build("535")) == ["535", "550"]
+
+
+def test_a_pair_goes_when_its_image_changes(build, out):
+    build("550")
+    assert drivers(build("535", disk=b"other")) == ["535"]
+    assert len(json.loads((out.folder / "oci/index.json").read_text())["manifests"]) == 1
+    assert len(list(out.folder.glob("oci/blobs/sha256/*"))) == 3
+
+
+def test_a_pair_goes_when_its_files_are_gone(build, out):
+    build("550")
+    next(p for p in out.folder.glob("oci/blobs/sha256/*") if p.read_bytes() == b"550").unlink()
+    assert drivers(build("535")) == ["535"]
+
+
+def test_a_pair_goes_when_it_leaves_the_matrix(build):
+    build("550")
+    assert drivers(build("535", cells=CELLS[:1])) == ["535"]
+
+
+def test_evidence_from_a_run_lasts_as_long_as_both_digests(build):
+    def levels(manifest):
+        return [evidence.level for evidence in manifest.pairs[0].evidence]
+
+    build("550", level="vm")
+    assert levels(build("550")) == levels(build("550")) == ["static", "vm"]
+    assert levels(build("550", disk=b"other")) == ["static"]
+
+
+def test_a_changed_output_is_restored_and_is_no_link_to_the_cache(build, out):
+    build("550")
+    disk = out.folder / "images/i.raw"
+    disk.write_bytes(b"DISK")
+    (out.folder / "images/.i.raw.00.partial").touch()
+    (out.folder / "images/mine.raw").touch()
+    build("550")
+    assert (disk.read_bytes(), disk.stat().st_nlink) == (b"disk", 1)
+    assert sorted(path.name for path in disk.parent.iterdir()) == ["i.raw", "mine.raw"]
+
+
+def test_writing_the_same_results_touches_nothing(build, out):
+    def times():
+        return {p: p.stat().st_ctime_ns for p in out.folder.rglob("*") if p.is_file()}
+
+    build("550")
+    before = times()
+    build("550")
+    assert times() == before
+
+
+def test_someone_elses_manifest_is_left_alone(build, out):
+    out.folder.mkdir()
+    out.manifest_path.write_text('{"name": "my web app", "icons": []}')
+    with pytest.raises(InputError, match="not a manifest"):
+        build("550")
+    assert "icons" in out.manifest_path.read_text()

@@ -1,0 +1,82 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.model.document import MAX_BYTES, parse_document
+from pipeline.model.errors import InputError
+from pipeline.model.matrix import Matrix
+
+words = st.text("abc019.", min_size=1, max_size=6)
+values = st.recursive(
+    words, lambda inner: st.lists(inner) | st.dictionaries(words, inner), max_leaves=8
+)
+keys = st.sampled_from([*Matrix.model_fields, "schema", "version", "base", "source", "modules"])
+matrices = st.dictionaries(
+    keys,
+    st.recursive(words | st.none(), lambda x: st.lists(x) | st.dictionaries(keys, x), max_leaves=8),
+)
+
+
+def data_of(text):
+    return parse_document("m.yaml", text.encode()).data
+
+
+@pytest.mark.parametrize(
+    "scalar", ["1877.10", "580.95.05", "010", "no", "1e3", "2025-04-17", "1:30"]
+)
+def test_scalars_stay_text(scalar):
+    assert data_of(f"key: {scalar}") == {"key": scalar}
+
+
+def test_merge_keys_and_aliases():
+    data = data_of("a: &row {base: x, kernel: y}\nb: {<<: *row, kernel: z}")
+    assert data["b"] == {"base": "x", "kernel": "z"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: 1\nb: 2\nA: 3", "m.yaml:3: duplicate key 'a'.*\n.*line 1"),
+        ("a:\n\tb: 1", "m.yaml:2: not valid YAML"),
+        ("a: >=6.19", "m.yaml:1: not valid YAML.*\n.*quote"),
+        ("a: !=550", "m.yaml:1: YAML reads '!=550' as a tag"),
+        ("a: 1\n---\na: 2", "m.yaml:3: a second YAML document"),
+        ("[a]: 1", "a key must be a plain word"),
+        ("a: \0", "not text"),
+        pytest.param("[" * 5000, "limit of 20 levels", id="deep"),
+        pytest.param("#" * (MAX_BYTES + 1), "limit of 1 MiB", id="large"),
+        pytest.param("a: &a [*a]", "past the limit", id="circular"),
+        pytest.param(
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)),
+            "past the limit of 100000 values",
+            id="expanding",
+        ),
+    ],
+)
+def test_refusals(text, message):
+    with pytest.raises(InputError, match=message):
+        data_of(text)
+
+
+@given(st.dictionaries(words, values))
+def test_json_reads_back_unchanged(value):
+    assert data_of(json.dumps(value)) == value
+
+
+@given(st.text("ab1 \n\t:-[]{},&*!|>'\"#%?<", max_size=30).map(str.encode) | st.binary(max_size=30))
+def test_any_bytes_give_a_document_or_a_message_with_the_file(content):
+    try:
+        outcome = parse_document("m.yaml", content).name
+    except InputError as error:
+        outcome = error.message
+    assert outcome.startswith("m.yaml")
+
+
+@given(matrices)
+def test_any_shape_gives_a_matrix_or_a_message(value):
+    document = parse_document("m.yaml", json.dumps(value).encode())
+    with contextlib.suppress(InputError):
+        assert document.validate(Matrix).os

@@ -1,0 +1,33 @@
+"""These tests download from the real archives, compile real drivers and boot real disks."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from pipeline.project import shipped
+from tests.support.builds import build
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.real)
+    # The quick tests report first.
+    items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("full", "real")])
+
+
+@pytest.fixture(scope="session")
+def shared_cache():
+    """The user's own, so that a second run of the tests does not compile again."""
+    return Path(os.environ.get("GPUBAKE_CACHE") or platformdirs.user_cache_dir("gpubake"))
+
+
+@pytest.fixture(scope="session")
+def quickstart(tmp_path_factory, shared_cache):
+    folder = tmp_path_factory.mktemp("quickstart")
+    built = build(folder, shared_cache, {"matrix.yaml": shipped.QUICKSTART.read_text()})
+    assert built.code == 0, built.output
+    return built

@@ -1,0 +1,65 @@
+import pytest
+
+from pipeline.build.checks.facts import ImageFacts, InstallerFacts
+from pipeline.build.checks.rules import Expected, check_pair
+from pipeline.build.graph import Graph
+from pipeline.build.scheduler import cached_results, with_needs
+from pipeline.host.cache import Cache
+from pipeline.model.plan import make_plan
+from pipeline.project import shipped
+from pipeline.project.load import load_project
+from pipeline.project.lockfile import read_lock
+from tests.support.builds import build
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture(scope="module")
+def debian(tmp_path_factory, shared_cache):
+    matrix = (shipped.MATRICES / "debian.yaml").read_text()
+    built = build(tmp_path_factory.mktemp("debian"), shared_cache, {"matrix.yaml": matrix})
+    assert built.code == 0, built.output
+    return built
+
+
+def test_nine_pairs_from_three_images_and_six_installers(debian):
+    manifest = debian.manifest
+    assert [pair["status"] for pair in manifest["pairs"]] == ["built"] * 9
+    assert [image["toolkit"] for image in manifest["images"]] == ["1.20.2", "1.19.1", "1.20.2"]
+    assert len(manifest["installers"]) == 6
+    # Six manifests, configs and module layers, three user spaces, one base.
+    assert len(list(debian.dist.glob("oci/blobs/sha256/*"))) == 6 * 3 + 3 + 1
+    assert debian.peak_mb < 300
+
+
+def test_each_branch_has_its_own_gpus(debian):
+    def branches(device):
+        drivers = debian.manifest["drivers"]
+        return [
+            d["branch"] for d in drivers if f"10de:{device}" in {g["pci_id"] for g in d["gpus"]}
+        ]
+
+    k80, t4, h100 = map(branches, ("102d", "1eb8", "2330"))
+    assert (k80, t4, h100) == (["470"], ["470", "535", "550"], ["535", "550"])
+
+
+def test_modules_for_the_other_kernel_fail_the_checks(debian, shared_cache):
+    project, cache = load_project(debian.folder / "matrix.yaml"), Cache(shared_cache)
+    lock = read_lock(debian.folder / "matrix.lock")
+    plan = make_plan(project, lock)
+    graph = Graph(project, lock, plan)
+    results = cached_results(with_needs(graph.goals(plan)), cache)
+    image = graph.steps_of(plan.pairs[0].cell).image
+    installer = graph.steps_of(plan.pairs[-1].cell).installer
+
+    def facts(model, steps):
+        return model.model_validate_json(
+            cache.verified(results[steps.facts]["facts.json"]).read_bytes()
+        )
+
+    spec = installer.spec
+    expected = Expected(spec.driver, spec.kernel, spec.os_tag, image.spec.toolkit)
+    checks = check_pair(
+        facts(ImageFacts, image), facts(InstallerFacts, installer), "open", expected
+    )
+    assert {"tag", "vermagic"} <= {check.name for check in checks if check.result == "failed"}

@@ -1,0 +1,73 @@
+"""Runs the real `gpubake build` as a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.files import REPOSITORY, write
+
+# Reports the peak memory of the Python process alone, without its children.
+_MAIN = """
+import atexit, resource
+from pathlib import Path
+from pipeline.cli.program import main
+atexit.register(lambda: Path("peak-kib").write_text(str(resource.getrusage(0).ru_maxrss)))
+main()
+"""
+
+
+@dataclass
+class Build:
+    folder: Path
+    code: int
+    output: str
+
+    @property
+    def dist(self):
+        return self.folder / "dist"
+
+    @property
+    def manifest(self):
+        return json.loads((self.dist / "manifest.json").read_text())
+
+    @property
+    def digests(self):
+        images = {image["id"]: image["sha256"] for image in self.manifest["images"]}
+        return images | {entry["id"]: entry["digest"] for entry in self.manifest["installers"]}
+
+    @property
+    def steps(self):
+        """The names of the steps that ran."""
+        return [line[8:] for line in self.output.splitlines() if line.startswith("start ")]
+
+    @property
+    def peak_mb(self):
+        return int((self.folder / "peak-kib").read_text()) * 1024 / 1e6
+
+    def inputs(self):
+        return {name: (self.folder / name).read_text() for name in ("matrix.yaml", "matrix.lock")}
+
+    def unpack_installer(self, installer, target):
+        def blob(digest):
+            return self.dist / "oci/blobs" / digest.replace(":", "/")
+
+        for layer in json.loads(blob(installer["digest"]).read_text())["layers"]:
+            subprocess.run(["tar", "-xf", blob(layer["digest"]), "-C", target], check=True)
+
+
+def build(
+    folder, cache, files=None, *, task="build", wrapper=(), python=sys.executable, path=REPOSITORY
+):
+    write(folder, files or {})
+    done = subprocess.run(
+        [*wrapper, python, "-c", _MAIN, task, "--cache", cache],
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": str(path)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    return Build(folder, done.returncode, done.stdout)

@@ -1,0 +1,37 @@
+"""Small projects on disk."""
+
+from pathlib import Path
+from textwrap import dedent
+
+from pipeline.model.lock import Lock
+from pipeline.model.provisional import with_blanks_filled
+from pipeline.project.load import load_project
+
+REPOSITORY = Path(__file__).parents[2]
+MATRIX = """\
+schema: 1
+toolkit: 1.20.2
+os:
+  - {version: 13.1.0, base: debian-13, kernel: 6.12.107}
+  - {version: 13.2.0, base: debian-13, kernel: 6.12.117}
+drivers:
+  - {version: 535, source: debian-13}
+  - {version: 550, source: debian-13}
+"""
+
+
+def write(folder, files):
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(dedent(content).encode() if isinstance(content, str) else content)
+
+
+def project_of(folder, matrix=MATRIX, files=None):
+    write(folder, {"matrix.yaml": matrix, **(files or {})})
+    return load_project(folder / "matrix.yaml")
+
+
+def stand_in_lock(project):
+    """A lock that matches the project and pins no real file."""
+    return with_blanks_filled(project, Lock())
