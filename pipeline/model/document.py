@@ -42,6 +42,8 @@ class Document:
         return InputError(f"{self.name}:{self.lines.get(place, 1)}: {message}", hint)
 
     def validate(self, model: type[Model]) -> Model:
+        if not self.data and any(field.is_required() for field in model.model_fields.values()):
+            raise self.error((), "the file is empty")
         try:
             return model.model_validate(self.data)
         except ValidationError as invalid:
@@ -79,7 +81,7 @@ def parse_document(name: str, content: bytes) -> Document:
         )
         raise InputError(
             f"{name}:{line}: not valid YAML: {error.problem}{began}",
-            "Indent with spaces, close brackets and quotes, and quote a value such as '>=6.19'.",
+            _syntax_hint(content),
         ) from None
     except yaml.reader.ReaderError as error:
         raise InputError(
@@ -88,6 +90,15 @@ def parse_document(name: str, content: bytes) -> Document:
     reader = _Reader(name)
     data = reader.value(root, ()) if root else None
     return Document(name, {} if data is None else data, reader.lines)
+
+
+def _syntax_hint(content: bytes) -> str:
+    """Text pasted from a web page brings faults that are hard to see."""
+    for pasted, noun in (("\u00a0".encode(), "no-break space"), (b"```", "Markdown fence")):
+        if pasted in content:
+            line = content.count(b"\n", 0, content.index(pasted)) + 1
+            return f"Remove the {noun} on line {line}."
+    return "Indent with spaces, close brackets and quotes, and quote a value such as '>=6.19'."
 
 
 def _compose(name: str, content: bytes) -> yaml.Node | None:

@@ -42,6 +42,8 @@ def test_merge_keys_and_aliases():
         ("a: 1\nb: 2\nA: 3", "m.yaml:3: duplicate key 'a'.*\n.*line 1"),
         ("a:\n\tb: 1", "m.yaml:2: not valid YAML"),
         ("a: >=6.19", "m.yaml:1: not valid YAML.*\n.*quote"),
+        ("a: 1\nb:\u00a02\nc: 3", "(?s)not valid YAML.*no-break space on line 2"),
+        ("```yaml\na: 1\n```", "(?s)not valid YAML.*Markdown fence on line 1"),
         ("a: !=550", "m.yaml:1: YAML reads '!=550' as a tag"),
         ("a: 1\n---\na: 2", "m.yaml:3: a second YAML document"),
         ("[a]: 1", "a key must be a plain word"),
