@@ -7,7 +7,7 @@
 readonly MIB=$((1 << 20)) SECTOR=512
 readonly BIOS_BOOT_TYPE=21686148-6449-6e6f-744e-656564454649
 readonly USR_VERITY_TYPE=77ff5f63-e7b6-4633-acf4-1565b864c0e6
-readonly GRUB_MODULES=(part_gpt fat search search_fs_uuid normal linux serial terminal echo)
+readonly GRUB_MODULES=(part_gpt fat search search_fs_uuid normal linux)
 
 mib_used() {
     du --apparent-size --summarize --block-size=1M "$1" | cut -f 1

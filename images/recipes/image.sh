@@ -45,16 +45,16 @@ in_target bash -eO globstar -O nullglob -O dotglob -c '
 
 run_features exec.post with_root_as_argument
 
+# A feature may have added modules or libraries.
+in_target depmod "$GPUBAKE_KERNEL"
+in_target ldconfig
+
 source /recipes/initrd.sh
 # shellcheck disable=SC2016
 cmdline=$(in_target bash -eO nullglob -c '
     for fragment in /etc/kernel/cmdline.d/*-*.cfg; do . "$fragment"; done
     set -f
     echo $CMDLINE_LINUX')
-
-# Done here once, or every node would do it on its first boot.
-in_target ldconfig
-printf 'TIMESTAMP_NSEC=%s000000000\n' "$SOURCE_DATE_EPOCH" | tee /target/{etc,var}/.updated >/dev/null
 
 close_target
 source /recipes/disk.sh

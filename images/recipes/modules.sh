@@ -15,8 +15,12 @@ for file in "${packaged[@]}" /in/patches/*; do
     patch --strip=1 --forward --batch --input="$file" || fail "patch ${file##*/} does not apply"
 done
 
-# The headers name their own compiler. nvidia-drm is for displays, and debug information is
-# most of the size and a third of the time.
+# By descriptor, since make before 4.4 knows no named jobserver.
+exec 8<>/jobserver 9<>/jobserver
+export MAKEFLAGS='-j --jobserver-auth=8,9'
+
+# The headers name their own compiler. nvidia-drm is for displays, and debug information costs
+# time and most of the size.
 headers=/usr/src/linux-headers-$KERNEL
 make modules KERNEL_UNAME="$KERNEL" SYSSRC="$(realpath "/lib/modules/$KERNEL/source")" \
     SYSOUT="$headers" NV_EXCLUDE_KERNEL_MODULES=nvidia-drm KCFLAGS=-g0 CONFIG_DEBUG_INFO_BTF_MODULES=

@@ -62,6 +62,9 @@ def build(
     cells = [
         (p.cell.os.version, p.cell.flavor, p.cell.arch, p.cell.driver_version) for p in whole.pairs
     ]
+    # A new exclusion holds in the manifest whichever pairs this run builds.
+    chosen = set(map(id, selected.pairs))
+    reported = Plan(tuple(p for p in whole.pairs if p.excluded_because or id(p) in chosen), ())
     failures: dict[Step, Failure] = {}
     ran: set[Step] = set()
 
@@ -77,7 +80,7 @@ def build(
         if damage:
             raise damage
         logs = {path.name for path in out.logs.glob("*.log")}
-        results = collect(project, selected, graph, outcomes, workspace.cache, logs)
+        results = collect(project, reported, graph, outcomes, workspace.cache, logs)
         return Built(
             manifest=out.write(results, cells),
             selected=results.manifest.pairs,

@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from pipeline.build.step import SOURCE_DATE_EPOCH, Job, Step
+from pipeline.model.feature_lists import parse_stat_rules
 from pipeline.model.features import TYPES, Feature
 from pipeline.model.lock import ImageSection, KernelSection, Pins
 from pipeline.model.partitions import Partition, derived_uuid, parse_fstab, render_fstab
@@ -103,6 +104,7 @@ def image_step(
         root=tools,
         pins=kernel.image,
         recipes=("fstab.sh", "image.sh"),
+        uses=(parse_fstab, parse_stat_rules, stage),
     )
 
 

@@ -92,6 +92,7 @@ def installer_step(
         root=tools,
         pins=kernel.image,
         recipes=("installer-modules.sh",),
+        uses=(oci.image_config, supported_gpus, naming.installer_tag),
     )
 
 

@@ -1,6 +1,7 @@
 """Compiles the NVIDIA kernel modules: once for each driver, kernel and module type."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from pipeline.build.step import Job, Step
 from pipeline.model.digests import sha256_of_bytes
@@ -17,13 +18,9 @@ def modules_step(
     def run(job: Job) -> None:
         read = {"/in/source.deb": job.download(source)}
         for index, patch in enumerate(patches):
-            name = f"patches/{index:03}-{patch.rule.file}"
+            name = f"patches/{index:03}-{Path(patch.rule.file).name}"
             read[f"/in/{name}"] = job.write(name, patch.content)
-        env = {
-            "KERNEL": kernel.release,
-            "MODULE_TYPE": module_type,
-            "MAKEFLAGS": "-j --jobserver-auth=fifo:/jobserver",
-        }
+        env = {"KERNEL": kernel.release, "MODULE_TYPE": module_type}
         job.recipe("modules.sh", read, env, write={"/jobserver": job.workspace.slots.fifo})
 
     return Step(

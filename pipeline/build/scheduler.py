@@ -1,6 +1,7 @@
 """Runs steps side by side. A step that fails takes down only those that need it."""
 
 import heapq
+import traceback
 from collections.abc import Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from pipeline.host.files import explain_os_error
 from pipeline.host.golang import module_proxies
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
-from pipeline.model.errors import GpubakeError
+from pipeline.model.errors import BuildError, GpubakeError
 from pipeline.model.lock import GO_ARCHIVE
 
 # A compile can use every free slot, so it best fills the gaps that the other steps leave.
@@ -127,8 +128,20 @@ class Scheduler:
             job = Job(
                 step, workspace, results, workspace.root(step.root, self._locate), folder, log
             )
-            step.run(job)
+            _run_alone(job)
             return {file.name: workspace.cache.add(file) for file in sorted(job.out.iterdir())}
+
+
+def _run_alone(job: Job) -> None:
+    """Even a fault of ours, such as on a file that we cannot parse, fails only this step."""
+    try:
+        job.step.run(job)
+    except (GpubakeError, OSError):
+        raise
+    except Exception as error:
+        with job.log.open("a") as log:
+            traceback.print_exc(file=log)
+        raise BuildError(f"unexpected {error!r:.200}", "Please report it with the log.") from None
 
 
 def _is_settled(step: Step, outcomes: Outcomes) -> bool:

@@ -1,22 +1,29 @@
 """A step is a function of content: equal keys give equal bytes."""
 
+import inspect
 import re
+import shutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 
 from pipeline.host.cache import Outputs
+from pipeline.host.files import DISK_FULL_HINT
+from pipeline.host.process import CommandError
 from pipeline.host.sandbox import Sandbox
 from pipeline.host.workspace import Workspace
 from pipeline.model.digests import digest_of, sha256_of_bytes
+from pipeline.model.errors import HostError
 from pipeline.model.lock import Pin, Pins
 from pipeline.project import shipped
 
 # Every timestamp in every artifact. A constant, so that equal content is equal whenever locked.
 SOURCE_DATE_EPOCH = 1735689600
-# Raise this when Python code changes what steps make. Recipes are hashed and need no such care.
+# Raise this when a change to the sandbox or to this file changes what steps make.
 STEP_FORMAT = 1
+_NEARLY_FULL_BYTES = 64 << 20
 _TIMEOUT_SECONDS = 2 * 3600
 
 
@@ -32,6 +39,11 @@ def recipe_files(name: str) -> Mapping[str, bytes]:
     return files
 
 
+@cache
+def _source_hash(module: str) -> str:
+    return sha256_of_bytes(Path(inspect.getfile(sys.modules[module])).read_bytes())
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """`run` may use only what the other fields name. It leaves its outputs in `job.out`."""
@@ -44,6 +56,8 @@ class Step:
     root: Pins = ()
     pins: Pins = ()
     recipes: tuple[str, ...] = ()
+    # Code that shapes the outputs. The module of each is hashed, as is that of `run`.
+    uses: tuple[Callable[..., object], ...] = ()
 
     @cached_property
     def identity(self) -> str:
@@ -69,7 +83,8 @@ class Step:
             for file, content in recipe_files(name).items()
         }
         pins = [[pin.sha256 for pin in pins] for pins in (self.root, self.pins)]
-        return digest_of([STEP_FORMAT, self.kind, self.inputs, pins, recipes])
+        code = [_source_hash(function.__module__) for function in (self.run, *self.uses)]
+        return digest_of([STEP_FORMAT, self.kind, self.inputs, pins, recipes, code])
 
 
 class Job:
@@ -135,6 +150,12 @@ class Job:
             privileged=privileged,
         )
         script = 'source /recipes/prelude.sh; source "/recipes/$0"'
-        sandbox.run(
-            ["bash", "-c", script, name, *arguments], log=self.log, timeout=_TIMEOUT_SECONDS
-        )
+        try:
+            command = ["bash", "-c", script, name, *arguments]
+            sandbox.run(command, log=self.log, timeout=_TIMEOUT_SECONDS)
+        except CommandError:
+            # A full disk has no room for the message that says so.
+            for folder in (self.folder, self.log.parent):
+                if shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
+                    raise HostError(f"the disk is full at {folder}", DISK_FULL_HINT) from None
+            raise

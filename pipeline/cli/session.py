@@ -75,7 +75,7 @@ class Session:
 
 
 def _folder(flag: str, text: str) -> Path:
-    path = Path(text).expanduser()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
     if not text or (path.exists() and not path.is_dir()):
         raise InputError(f"{flag} {text!r} is not a folder")
     return path

@@ -2,7 +2,7 @@
 
 import os
 import re
-import threading
+import ssl
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -43,7 +43,13 @@ class Downloader:
         self._cache = cache
         self._scratch = scratch
         self._proxies = proxies
-        self._local = threading.local()
+        self._session = requests.Session()
+        self._session.headers["Accept-Encoding"] = "identity"
+        # The host's authorities, as apt has them, and not those that come with requests.
+        trusted = ssl.get_default_verify_paths()
+        self._session.verify = trusted.cafile or trusted.capath or True
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=_RETRY, pool_maxsize=64))
 
     def fetch(self, pins: Iterable[Pin], locate: Locate) -> None:
         """Make sure that the cache holds these, hashing what it already has."""
@@ -55,7 +61,7 @@ class Downloader:
         file = self._scratch / f"download-{os.urandom(8).hex()}"
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                self._stream(url, file, max_bytes)
+                interrupt.abandonable(lambda: self._stream(url, file, max_bytes))
                 break
             except requests.RequestException as error:
                 # The adapter retries a request, but not a body that breaks off.
@@ -95,7 +101,7 @@ class Downloader:
 
     def _stream(self, url: str, file: Path, max_bytes: int) -> None:
         with (
-            self._session().get(
+            self._session.get(
                 url, stream=True, timeout=_TIMEOUTS, proxies=dict(self._proxies())
             ) as response,
             file.open("wb") as output,
@@ -106,15 +112,6 @@ class Downloader:
                 output.write(chunk)
                 if output.tell() > max_bytes:
                     raise DownloadError(without_credentials(f"{url}: more than {max_bytes} bytes"))
-
-    def _session(self) -> requests.Session:
-        if not hasattr(self._local, "session"):
-            self._local.session = requests.Session()
-            self._local.session.headers["Accept-Encoding"] = "identity"
-            for scheme in ("http://", "https://"):
-                self._local.session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
-        session: requests.Session = self._local.session
-        return session
 
 
 def _cause(error: requests.RequestException) -> str:

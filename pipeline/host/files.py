@@ -14,7 +14,7 @@ from pipeline.host import interrupt
 from pipeline.model.errors import HostError
 
 PARTIAL_SUFFIX = ".partial"
-DISK_FULL_HINT = "Free some space, or pass another --cache or --out."
+DISK_FULL_HINT = "Free some space, or pass another --cache or --out. /target is memory, not disk."
 
 
 def sha256_of_file(path: Path) -> str:
@@ -60,6 +60,16 @@ def exclusive(path: Path, waiting: Callable[[], None] | None = None) -> Iterator
             interrupt.check()
             time.sleep(interrupt.POLL_SECONDS)
         yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def plainly_named(folder: Path) -> Iterator[Path]:
+    """Another name for a folder, for programs whose settings cannot hold a space or a quote."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield Path(f"/proc/{os.getpid()}/fd/{descriptor}")
     finally:
         os.close(descriptor)
 

@@ -1,9 +1,12 @@
 """Lets worker threads notice that the run is being stopped. Only the main thread gets signals."""
 
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 POLL_SECONDS = 0.1
 
@@ -13,6 +16,22 @@ _stopping = threading.Event()
 def check() -> None:
     if _stopping.is_set():
         raise KeyboardInterrupt
+
+
+def abandonable(work: Callable[[], T]) -> T:
+    """Wait for work that may block in a system call, and leave it behind if the run stops."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([outcome], POLL_SECONDS).done:
+        check()
+    return outcome.result()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from pipeline.model.errors import BuildError, GpubakeError, HostError
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _NETWORK_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file")
 
-_ERROR = re.compile(r"\berror\b[: ]|^E: |^ERROR: |^bwrap: |undefined reference to")
+_ERROR = re.compile(r"(?<![\w=-])error[: ]|^E: |^ERROR: |^bwrap: |undefined reference to")
 _NOT_AN_ERROR = re.compile(r"\bwarning: |^\s|^(Unpacking|Setting up|Selecting|Preparing|Get:)")
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 

@@ -1,5 +1,6 @@
 """YAML as people write it: every scalar is text, and every value knows its line."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _EXPECTED = {
     "tuple_type": "a list",
     "dict_type": "keys and values",
@@ -55,9 +57,9 @@ class Document:
             place, context = fault["loc"], fault.get("ctx", {})
             keys = [part for part in place if isinstance(part, str) and part != "[key]"]
             subject = f"`{keys[-1]}`" if keys else "the file"
-            if fault["type"] == "unknown_keys":
-                for key, hint in context["hints"].items():
-                    yield self.error((*place, key), f"unknown key {key!r}", hint)
+            if fault["type"] == "bad_keys":
+                for key, (message, hint) in context["faults"].items():
+                    yield self.error((*place, key), message, hint)
             elif fault["type"] == "missing":
                 yield self.error(place, f"{subject} is missing or empty", "Give it a value.")
             elif fault["type"] == "value_error":
@@ -82,6 +84,10 @@ def parse_document(name: str, content: bytes) -> Document:
         raise InputError(
             f"{name}:{line}: not valid YAML: {error.problem}{began}",
             _syntax_hint(content),
+        ) from None
+    except (OverflowError, ValueError):
+        raise InputError(
+            f"{name}: a \\U escape names no character", "Type the character."
         ) from None
     except yaml.reader.ReaderError as error:
         raise InputError(
@@ -139,6 +145,10 @@ class _Reader:
             return [self.value(item, (*place, i), depth + 1) for i, item in enumerate(items)]
         if node.tag.startswith("!"):
             raise self._error(node, f"YAML reads {node.tag!r} as a tag", "Put the value in quotes.")
+        if isinstance(node, yaml.ScalarNode) and node.style in (">", "|") and not node.value:
+            raise self._error(node, "YAML reads this as empty text", "Quote a range, as in '>6'.")
+        if _SURROGATE.search(node.value):
+            raise self._error(node, "an escape here names no character", "Type the character.")
         return None if _is_empty(node) else node.value.strip()
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -28,14 +28,21 @@ class Written(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    # Keys whose default would be a surprise to someone who left the value out by mistake.
+    never_blank: ClassVar[tuple[str, ...]] = ()
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        if hints := {key: suggest(key, known) for key in data if key not in known}:
-            raise PydanticCustomError("unknown_keys", "unknown keys", {"hints": hints})
+        faults = {k: (f"unknown key {k!r}", suggest(k, known)) for k in data if k not in known}
+        for key in cls.never_blank:
+            if key in data and data[key] is None:
+                faults[key] = (f"`{key}` is empty", "Give it a value, or remove the key.")
+        if faults:
+            raise PydanticCustomError("bad_keys", "bad keys", {"faults": faults})
         return {key: value for key, value in data.items() if value is not None}
 
 

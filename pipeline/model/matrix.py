@@ -72,6 +72,8 @@ class OsRow(Written):
 class DriverRow(Written):
     """One driver: an installer for each kernel."""
 
+    never_blank = ("modules",)
+
     version: DriverVersion = Field(description="A branch or a full version.")
     source: Name
     modules: Annotated[Many[ModuleTypeName], NotEmpty] | None = Field(
@@ -83,6 +85,8 @@ class DriverRow(Written):
 
 class Exclusion(Written):
     """Pairs that match every condition given are not built."""
+
+    never_blank = ("driver", "kernel", "os", "flavor")
 
     reason: str
     driver: Range | None = None
@@ -101,6 +105,8 @@ class Exclusion(Written):
 
 class Matrix(Written):
     """A gpubake matrix: OS versions by NVIDIA driver versions."""
+
+    never_blank = ("flavors", "architectures")
 
     format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
     name: Name = Field("gpu-node", description="The start of every image's id.")

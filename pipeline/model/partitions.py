@@ -104,6 +104,8 @@ def _parse_line(where: str, content: str) -> Partition:
         raise InputError(
             f"{where}: unknown type {kind!r}", "Write `uefi`, `linux` or a GPT type UUID."
         )
+    if mount in _REQUIRED and _TYPES.get(kind, kind) != _TYPE_BY_MOUNT[mount]:
+        raise InputError(f"{where}: {mount} is found by its usual type", "Remove `type=`.")
     size = re.fullmatch(r"([0-9]{1,6})([mg])(?:ib)?", arguments.get("size", "0m").lower())
     if not size:
         raise InputError(f"{where}: cannot read the size", "Write it as 512MiB or 2GiB.")

@@ -9,7 +9,9 @@ from pipeline.node.gpus import MODULE_TYPES, ModuleType
 
 
 class PatchRule(Written):
-    file: Annotated[str, shaped(r"\w[\w.+-]*", "the name of a file in this folder", tidy=str)]
+    never_blank = ("kernel", "modules")
+
+    file: Annotated[str, shaped(r"\w[\w.+/-]*", "the name of a file in this folder", tidy=str)]
     driver: Range
     kernel: Range | None = None
     modules: Annotated[Many[ModuleTypeName], NotEmpty] = MODULE_TYPES
@@ -24,6 +26,7 @@ class PatchIndex(Written):
 class Patch:
     rule: PatchRule
     content: bytes
+    is_shipped: bool
 
     def applies(self, driver: str, kernel: str, module_type: ModuleType) -> bool:
         return (

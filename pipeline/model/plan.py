@@ -1,6 +1,6 @@
 """The cells of a matrix: which pairs are planned, and which are excluded and why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -56,7 +56,14 @@ def make_plan(project: Project, lock: Lock) -> Plan:
         reasons = (rule.reason for rule, verdict in zip(rules, verdicts, strict=True) if verdict)
         pairs.append(PlannedPair(cell, next(reasons, None)))
     notes = (f"exclusion {i + 1} ({rules[i].reason}) matches no pair" for i in sorted(unmatched))
-    return Plan(tuple(pairs), tuple(notes))
+    return Plan(tuple(pairs), (*notes, *_idle_patches(project, [pair.cell for pair in pairs])))
+
+
+def _idle_patches(project: Project, cells: Sequence[Cell]) -> Iterator[str]:
+    for patch in project.patches:
+        verdicts = (_version_verdicts(patch.rule.driver, patch.rule.kernel, c) for c in cells)
+        if not patch.is_shipped and all(False in each for each in verdicts):
+            yield f"patch {patch.rule.file} applies to no pair"
 
 
 def select(plan: Plan, os_versions: Sequence[str], drivers: Sequence[str]) -> Plan:
@@ -99,23 +106,27 @@ def _cells(project: Project, lock: Lock) -> list[Cell]:
 
 def _excludes(rule: Exclusion, cell: Cell) -> bool | None:
     """None when only the lock can tell."""
-    verdicts: list[bool | None] = []
+    verdicts = _version_verdicts(rule.driver, rule.kernel, cell)
     if rule.flavor:
         verdicts.append(rule.flavor == cell.flavor)
     if rule.os and names_one_os(rule.os):
         verdicts.append(rule.os == cell.os.version)
     elif rule.os:
         verdicts.append(VersionRange.parse(rule.os).contains(cell.os.version))
-    if rule.driver:
-        verdicts.append(_within(rule.driver, cell.driver_version, cell.locked_driver is not None))
-    if rule.kernel:
-        kernel = cell.kernel_release or cell.os.kernel
-        verdicts.append(_within(rule.kernel, kernel, cell.locked_kernel is not None))
     if False in verdicts:
         return False
     return None if None in verdicts else True
 
 
-def _within(text: str, version: str, is_locked: bool) -> bool | None:
+def _version_verdicts(drivers: str | None, kernels: str | None, cell: Cell) -> list[bool | None]:
+    return [
+        _within(drivers, cell.driver_version, cell.locked_driver is not None),
+        _within(kernels, cell.kernel_release or cell.os.kernel, cell.locked_kernel is not None),
+    ]
+
+
+def _within(text: str | None, version: str, is_locked: bool) -> bool | None:
+    if text is None:
+        return True
     versions = VersionRange.parse(text)
     return versions.contains(version) if is_locked else versions.contains_all(version)

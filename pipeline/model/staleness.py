@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pipeline.model.catalog import Repository
 from pipeline.model.digests import digest_of
 from pipeline.model.features import packages_of
-from pipeline.model.lock import Lock, Request, Section
+from pipeline.model.lock import DriverSection, Lock, Request, Section
 from pipeline.model.matrix import DriverRow, OsRow
 from pipeline.model.project import Project
 
@@ -33,6 +33,10 @@ class Wanted:
 
     def is_met_by(self, lock: Lock) -> bool:
         section = self.found_in(lock)
+        if isinstance(section, DriverSection) and len(section.modules) < len(
+            self.request["modules"]
+        ):
+            return False
         return section is not None and section.resolved_from_sha256 == self.sha256
 
 
@@ -117,4 +121,4 @@ def _change(wanted: Wanted, section: Section | None) -> str:
             continue
         for verb, items in (("gained", set(now) - set(then)), ("lost", set(then) - set(now))):
             changes += [f"{key} {verb} {', '.join(sorted(items))}"] * bool(items)
-    return "; ".join(changes) or "its hash does not match what it was resolved from"
+    return "; ".join(changes) or "it was edited, and no longer matches what it was resolved from"

@@ -1,5 +1,6 @@
 """Reads feature folders, and copies them to where a step can use them."""
 
+import difflib
 import os
 import re
 import shutil
@@ -96,6 +97,10 @@ def _load(folder: Path, known: Iterable[str]) -> Feature:
     _refuse_unusable_names(folder)
     document = read_document(folder / "info.yaml")
     info = document.validate(_Info)
+    for key in {"feature", "include", "includes", "exclude", "excludes"} & set(document.data):
+        raise document.error(
+            (key,), f"`{key}` has no effect", "Write `features: {include: [...]}`."
+        )
     relations = info.features or _Relations()
     for key, names in (("include", relations.include), ("exclude", relations.exclude)):
         for index, name in enumerate(names):
@@ -130,7 +135,8 @@ def _refuse_unusable_names(folder: Path) -> None:
                 f"{shown(path)}: a feature cannot make its own disk format",
                 "Remove it, and convert the raw disk after the build.",
             )
-        meant_to_act = re.match(r"(exec|pkg|file|fstab|info|initrd)\.", name) or name in _KNOWN
+        is_alike = difflib.get_close_matches(name, _KNOWN, cutoff=0.85)
+        meant_to_act = is_alike or re.match(r"(exec|pkg|file|fstab|info|initrd)\.", name)
         is_leftover = name.endswith(("~", ".bak", ".orig", ".swp", ".markers.yaml"))
         if meant_to_act and path.name not in _KNOWN and not is_leftover:
             raise InputError(f"{shown(path)}: not a file of the format", suggest(name, _KNOWN))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pipeline.model.errors import InputError, suggest
 from pipeline.model.patches import Patch, PatchIndex
+from pipeline.project import shipped
 from pipeline.project.reading import as_unix_text, read_bytes, read_document, shown
 
 INDEX = "patches.yaml"
@@ -22,7 +23,7 @@ def load_patches(folders: Iterable[Path]) -> tuple[Patch, ...]:
 
 
 def _load(folder: Path) -> list[Patch]:
-    present = {path.name for path in folder.iterdir()}
+    present = {str(path.relative_to(folder)) for path in folder.rglob("*")}
     patches = []
     if INDEX in present:
         document = read_document(folder / INDEX)
@@ -31,7 +32,7 @@ def _load(folder: Path) -> list[Patch]:
                 hint = suggest(rule.file, present - {INDEX})
                 raise document.error(("patches", index, "file"), f"no file {rule.file!r}", hint)
             content = read_bytes(folder / rule.file, _MAX_PATCH_BYTES)
-            patches.append(Patch(rule, as_unix_text(content)))
+            patches.append(Patch(rule, as_unix_text(content), folder.parent == shipped.IMAGES))
     for name in sorted(present - {patch.rule.file for patch in patches}):
         if name.lower().endswith((".patch", ".diff")):
             raise InputError(

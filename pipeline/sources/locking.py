@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from pipeline.host.files import plainly_named
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
 from pipeline.model import staleness
@@ -25,8 +26,8 @@ _ESSENTIAL = ("?essential", "apt", "mawk")
 
 def resolve(project: Project, previous: Lock, workspace: Workspace) -> Lock:
     now = datetime.now(UTC).replace(microsecond=0)
-    with workspace.folder() as folder:
-        return _Resolver(project, previous, workspace, Apt(workspace, folder, now), now).run()
+    with workspace.folder() as folder, plainly_named(folder) as plain:
+        return _Resolver(project, previous, workspace, Apt(workspace, plain, now), now).run()
 
 
 class _Resolver:

@@ -1,4 +1,6 @@
+import signal
 import socket
+import threading
 from datetime import UTC, datetime
 
 import pytest
@@ -65,6 +67,23 @@ def test_a_dead_mirror_is_named_without_its_password(fetch, dead_url):
         fetch(dead_url.replace("://", "://me:secret@"))
     assert dead_url in str(error.value)
     assert "secret" not in str(error.value)
+
+
+def test_a_silent_mirror_does_not_hold_up_ctrl_c(fetch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        main = threading.main_thread().ident
+        previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+        held = []
+
+        def press_once_connected():
+            held.append(silent.accept()[0])
+            signal.pthread_kill(main, signal.SIGUSR1)
+
+        threading.Thread(target=press_once_connected).start()
+        with pytest.raises(KeyboardInterrupt):
+            fetch(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        signal.signal(signal.SIGUSR1, previous)
+        held[0].close()
 
 
 def test_a_damaged_download_is_fetched_again(server, fetch, cache):

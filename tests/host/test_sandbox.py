@@ -107,6 +107,7 @@ def test_a_missing_program_is_a_fault_of_the_host():
 def test_the_first_real_error_is_found_among_warnings():
     error = "/work/source/nvidia/nv-pci.c:237:9: error: too few arguments to function 'f'"
     log = [
+        "NV_CONFTEST_CFLAGS=-std=gnu11 -Wno-error -Werror -Wno-format",
         "Setting up libgpg-error0:amd64 (1.51-4) ...",
         "nvidia.o: warning: objtool: _nv0001rm+0x5: error: 'naked' return found",
         '  237 |     printk("error: %d", r);',
@@ -122,18 +123,20 @@ def test_the_first_real_error_is_found_among_warnings():
 @pytest.mark.parametrize(
     ("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
 )
-def test_a_stopped_build_leaves_no_process_mount_or_result(cache, stop, code):
+def test_a_stopped_build_leaves_no_process_mount_or_result(cache, tmp_path, stop, code):
+    script = tmp_path / "sleeping_build.py"
+    script.write_text(SLEEPING_BUILD)
     marker = f"600.{os.getpid()}{int(stop)}"
     command = [
         "env",
         "--default-signal=INT",
+        f"PYTHONPATH={REPOSITORY}",
         sys.executable,
-        "-c",
-        SLEEPING_BUILD,
+        script,
         cache.folder,
         marker,
     ]
-    with subprocess.Popen(command, cwd=REPOSITORY, stderr=subprocess.PIPE, text=True) as build:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as build:
         try:
             wait_for(lambda: len(sleepers(marker)) == 2)
         finally:

@@ -74,6 +74,8 @@ def test_a_users_feature_replaces_its_namesake(here):
             {"info.yaml": "type: flag\nfeatures:\n  include: [sever]"},
             r":3: unknown feature.*'server'",
         ),
+        ({"info.yaml": "type: flag\ninclude: [server]"}, ":2: `include` has no effect"),
+        ({"files.include/x": ""}, "Did you mean 'file.include'"),
         ({"pkg.includes": "jq"}, "Did you mean 'pkg.include'"),
         ({"Exec.Config": "#!/bin/sh"}, "Did you mean 'exec.config'"),
         ({"exec.config": "echo hi"}, "no interpreter line"),

@@ -71,6 +71,8 @@ def test_versions_keep_their_zeros(here):
         ("550, source: debian-13", "550, source: debian13", 8, ["unknown source", "'debian-13'"]),
         ("13.1.0, base: debian-13", "13.1.0, base: debain-13", 4, ["unknown base", "'debian-13'"]),
         ("schema: 1", "schema: 1\nflavors: [aws-gardner]", 2, ["feature 'gardner'", "'gardener'"]),
+        ("schema: 1", "schema: 1\nflavors:", 2, ["`flavors` is empty"]),
+        ("schema: 1", "schema: 1\nexclude: [{os: , reason: r}]", 2, ["`os` is empty"]),
         ("schema: 1", "schema: 1\nflavors: []", 2, ["`flavors`", "empty"]),
         ("schema: 1", "schema: 1\narchitectures: [arm64]", 2, ["amd64 is the only"]),
         ("schema: 1", "schema: 1\nname: a b", 2, ["not a name"]),

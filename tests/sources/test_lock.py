@@ -80,7 +80,7 @@ def locked(here):
 
 
 def test_every_input_is_pinned_by_path_and_hash(archive, gpubake, here):
-    assert gpubake("lock").code == 0
+    assert gpubake("lock", "--cache", 'an "odd" name').code == 0
     lock = locked(here)
     (kernel,) = lock.kernels.values()
     assert kernel.release == "6.12.107+deb13-cloud-amd64"

@@ -9,7 +9,7 @@ from pipeline.build.checks.facts import ImageFacts, InstallerFacts, KernelModule
 from pipeline.model.manifest import Check
 from pipeline.node.gpus import ModuleType
 
-# Raise this when a check, or the reading of a fact, changes. Evidence is then made anew.
+# Part of the evidence. Raise it when a check is added or changes its meaning.
 CHECKS_VERSION = 1
 
 _REQUIRED_MODULES = ("nvidia.ko", "nvidia-modeset.ko", "nvidia-uvm.ko")

@@ -1,6 +1,7 @@
 """The steps that read an artifact's facts and judge a pair."""
 
 import json
+import threading
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,21 +9,28 @@ from pathlib import Path
 from pipeline.build.checks.facts import ImageFacts, InstallerFacts
 from pipeline.build.checks.image import read_image
 from pipeline.build.checks.installer import read_installer
+from pipeline.build.checks.kernel import read_kernel
+from pipeline.build.checks.linkage import read_linkage
 from pipeline.build.checks.rules import CHECKS_VERSION, Expected, Verdicts, check_pair
 from pipeline.build.checks.tree import Tree
 from pipeline.build.image import ImageSpec
 from pipeline.build.installer import LAYER, InstallerSpec
 from pipeline.build.step import Job, Step
 from pipeline.model.lock import Pins
+from pipeline.model.toolkit import mode_problem
 
 _FACTS = "facts.json"
+_READERS = (ImageFacts, Tree, read_kernel, read_linkage)
+# Reading is Python's own work: in parallel it would only take more memory.
+_reading = threading.Lock()
 
 
 def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
     def run(job: Job) -> None:
         read = {f"/in/{name}": job.file("disk", name) for name in ("disk.raw", "layout")}
         opened = _opened(job, "open-disk.sh", read)
-        facts = read_image(Tree(opened / "root"), opened / "vmlinux")
+        with _reading:
+            facts = read_image(Tree(opened / "root"), opened / "vmlinux")
         (job.out / _FACTS).write_text(facts.model_dump_json())
         versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
         (job.out / "versions.json").write_text(json.dumps(versions))
@@ -31,10 +39,10 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         "inspect-image",
         f"inspect {spec.id}",
         run,
-        inputs=CHECKS_VERSION,
         needs={"disk": disk},
         root=tools,
         recipes=("open-disk.sh",),
+        uses=(read_image, mode_problem, *_READERS),
     )
 
 
@@ -43,17 +51,19 @@ def installer_facts_step(spec: InstallerSpec, assembly: Step, tools: Pins) -> St
 
     def run(job: Job) -> None:
         read = {f"/in/layers/{i}": job.file(role, LAYER) for i, role in enumerate(needs)}
-        facts = read_installer(Tree(_opened(job, "open-layers.sh", read) / "root"))
+        opened = _opened(job, "open-layers.sh", read)
+        with _reading:
+            facts = read_installer(Tree(opened / "root"))
         (job.out / _FACTS).write_text(facts.model_dump_json())
 
     return Step(
         "inspect-installer",
         f"inspect {spec.tag}",
         run,
-        inputs=CHECKS_VERSION,
         needs=needs,
         root=tools,
         recipes=("open-layers.sh",),
+        uses=(read_installer, *_READERS),
     )
 
 
@@ -79,6 +89,7 @@ def check_step(
         run,
         inputs=[CHECKS_VERSION, image.id, asdict(expected), installer.module_types],
         needs={"image": image_facts, "installer": installer_facts},
+        uses=(check_pair,),
     )
 
 
