@@ -17,6 +17,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+NO_REAL_AWS = {
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "testing",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+}
+
+
 @dataclass
 class Run:
     code: int
@@ -46,6 +57,10 @@ def here(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("GPUBAKE_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in NO_REAL_AWS.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("GPUBAKE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(Mirrors, "apt_proxies", {})
     return folder
@@ -80,3 +95,16 @@ def workspace(here, cache):
 def server(tmp_path):
     with Server(tmp_path / "served") as running:
         yield running
+
+
+@pytest.fixture
+def cloud(here, monkeypatch):
+    from tests.support.aws import StrictAws
+
+    monkeypatch.setattr("pipeline.remote.aws.POLL_SECONDS", 0.02)
+    with StrictAws() as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.url)
+        running.client("s3").create_bucket(Bucket="staging")
+        running.calls.clear()
+        yield running
+        assert running.violations == []

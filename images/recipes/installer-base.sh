@@ -1,4 +1,4 @@
-# The installer's first layer: a shell, kmod, Python and the libraries that they need.
+# The installer's first layer: a shell, kmod, Python, their libraries, and the entry point.
 
 root=/work/root
 mkdir -p "$root"/usr/{bin,sbin,lib,lib64} "$root"/var/lib/dpkg/status.d
@@ -25,6 +25,19 @@ ln -sfn ../run "$root/var/run"
 rm -rf "$root"/usr/share/{bug,gdb,info,lintian,locale,man} "$root"/usr/lib/*/gconv
 rm -rf "$root"/etc/init.d "$root"/usr/lib/systemd
 find "$root/usr/share/doc" -type f ! -name copyright -delete
+
+tar --create --mode=u=rwX,go=rX -C /in/program . | tar --extract --no-same-owner -C "$root"
+chmod 755 "$root/usr/bin/nvidia-driver"
+
+# Byte code for just what the entry point imports, so that nothing is compiled at start.
+PYTHONHASHSEED=0 PYTHONPATH=/usr/lib/gpubake chroot "$root" python3 -B -c '
+import sys
+import pipeline.node.driver.cli
+files = sorted(getattr(module, "__file__", None) or "" for module in sys.modules.values())
+import py_compile
+for file in files:
+    if file.endswith(".py"):
+        py_compile.compile(file, doraise=True)'
 
 # The GPU Operator reads this tree from outside, where an absolute link leads to the host.
 find "$root" -type l -lname '/*' | while read -r link; do

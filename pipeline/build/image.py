@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from pipeline.build.step import SOURCE_DATE_EPOCH, Job, Step
+from pipeline.build.step import Job, Step
+from pipeline.model.digests import SOURCE_DATE_EPOCH
 from pipeline.model.feature_lists import parse_stat_rules
 from pipeline.model.features import TYPES, Feature
 from pipeline.model.lock import ImageSection, KernelSection, Pins

@@ -3,17 +3,17 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
-from pipeline.build import oci
 from pipeline.build.step import Job, Step
-from pipeline.host.cache import Blob
 from pipeline.host.files import sha256_of_file
 from pipeline.host.process import SYSTEM_PATH
-from pipeline.model import naming
-from pipeline.model.digests import canonical_json
+from pipeline.model import naming, oci
+from pipeline.model.digests import Blob, canonical_json, sha256_of_bytes
 from pipeline.model.lock import DriverSection, KernelSection, Pins
-from pipeline.node.gpus import Gpu, ModuleType, supported_gpus
+from pipeline.node.gpus import Gpu, ModuleType, supported_gpus, unsupported_gpus
+from pipeline.project import shipped
 
 LAYER = "layer.tar.gz"
 
@@ -32,15 +32,30 @@ class InstallerSpec:
         return naming.installer_tag(self.driver, self.revision, self.kernel, self.os_tag)
 
 
+@cache
+def _entry_point() -> dict[str, bytes]:
+    """`nvidia-driver` and the modules that it imports, by path in the installer."""
+    files = {"usr/bin/nvidia-driver": (shipped.IMAGES / "installer/nvidia-driver").read_bytes()}
+    for module in shipped.node_modules("gpus.py", "driver/*.py"):
+        files[f"usr/lib/gpubake/{module.relative_to(shipped.IMPORT_ROOT)}"] = module.read_bytes()
+    return files
+
+
 def base_layer_step(driver: DriverSection, tools: Pins) -> Step:
+    program = _entry_point()
+
     def run(job: Job) -> None:
+        for name, content in program.items():
+            job.write(f"program/{name}", content)
         read = job.debs("/in/packages", driver.base + driver.helpers)
-        job.recipe("installer-base.sh", read)
+        read["/in/program"] = job.folder / "program"
+        job.recipe("installer-base.sh", read, privileged=True)
 
     return Step(
         "base-layer",
         f"base layer for {driver.version}",
         run,
+        inputs={name: sha256_of_bytes(content) for name, content in program.items()},
         root=tools,
         pins=driver.base + driver.helpers,
         recipes=("installer-base.sh",),
@@ -76,7 +91,8 @@ def installer_step(
         chips = json.loads(job.file("userspace", "supported-gpus.json").read_bytes())["chips"]
         gpus = supported_gpus(chips, overrides, spec.module_types)
         description = job.out / "installer.json"
-        description.write_bytes(canonical_json(asdict(spec) | {"gpus": list(map(asdict, gpus))}))
+        tables = {"gpus": list(map(asdict, gpus)), "unsupported": unsupported_gpus(chips, gpus)}
+        description.write_bytes(canonical_json(asdict(spec) | tables))
         read = {"/in/installer.json": description, **job.debs("/in/kernel", kernel.image)}
         for kind in spec.module_types:
             read |= {f"/in/modules/{kind}/{ko}": job.file(kind, ko) for ko in job.outputs(kind)}
@@ -111,6 +127,12 @@ def _write_documents(job: Job, spec: InstallerSpec) -> None:
         "org.opencontainers.image.title": "NVIDIA driver installer",
         "org.opencontainers.image.version": spec.tag,
     }
-    config = oci.image_config(spec.arch, layers, env, labels)
+    settings: dict[str, object] = {
+        "Entrypoint": ["nvidia-driver"],
+        "Cmd": ["init"],
+        "Labels": labels,
+    }
+    settings["Env"] = [f"{key}={value}" for key, value in env.items()]
+    config = oci.image_config(spec.arch, layers, settings)
     (job.out / "config.json").write_bytes(config)
     (job.out / "manifest.json").write_bytes(oci.image_manifest(config, layers))

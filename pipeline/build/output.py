@@ -1,39 +1,25 @@
 """The output folder. Files arrive first, and the manifest that names them last."""
 
-import json
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from pipeline.build import oci
-from pipeline.build.results import Results, oci_blob_path
+from pipeline.build.results import Results
 from pipeline.host import process
-from pipeline.host.cache import Blob, Cache
+from pipeline.host.cache import Cache
 from pipeline.host.files import PARTIAL_SUFFIX, exclusive, replacing, sha256_of_file, write_file
-from pipeline.model.errors import HostError, InputError
+from pipeline.model import oci
+from pipeline.model.digests import Blob
+from pipeline.model.errors import HostError
 from pipeline.model.manifest import Installer, Manifest
-from pipeline.model.merge import merge
+from pipeline.model.merge import merge, with_runs
+from pipeline.project.dist import Dist, oci_blob_path
 
 
-class OutputFolder:
+class OutputFolder(Dist):
     def __init__(self, folder: Path, cache: Cache) -> None:
-        self.folder = folder
-        self.logs = folder / "logs"
-        self.manifest_path = folder / "manifest.json"
+        super().__init__(folder)
         self._cache = cache
-
-    def read_manifest(self) -> Manifest | None:
-        try:
-            return Manifest.model_validate_json(self.manifest_path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValidationError:
-            raise InputError(
-                f"{self.manifest_path} is not a manifest that this gpubake reads",
-                "It was left as it is. Move it away, or pass another --out.",
-            ) from None
 
     def write(self, results: Results, cells: Sequence[tuple[str, str, str, str]]) -> Manifest:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -41,6 +27,7 @@ class OutputFolder:
             previous = self.read_manifest() or Manifest(schema=1, name=results.manifest.name)
             self._remove_partial_files()
             manifest = merge(self._still_present(previous, results), results.manifest, cells)
+            manifest = with_runs(manifest, self.runs())
             with ExitStack() as together:
                 for name, blob in results.files.items():
                     if not self._cache.holds(self.folder / name, blob.sha256):
@@ -72,7 +59,8 @@ class OutputFolder:
             if oci_blob_path(own) in results.files:
                 return True
             return is_there(oci_blob_path(own), own) and all(
-                is_there(oci_blob_path(sha256), sha256) for sha256 in self._blobs_of(installer)
+                is_there(oci_blob_path(blob.sha256), blob.sha256)
+                for blob in self.blobs_of(installer)
             )
 
         present = {
@@ -82,12 +70,6 @@ class OutputFolder:
         }
         pairs = tuple(pair for pair in previous.pairs if {pair.image, pair.installer} <= present)
         return previous.model_copy(update={"pairs": pairs})
-
-    def _blobs_of(self, installer: Installer) -> list[str]:
-        own = installer.digest.removeprefix("sha256:")
-        document = json.loads((self.folder / oci_blob_path(own)).read_bytes())
-        parts = (document["config"], *document["layers"])
-        return [own, *(part["digest"].removeprefix("sha256:") for part in parts)]
 
     def _write_layout(self, manifest: Manifest) -> None:
         tagged = {}
@@ -108,7 +90,7 @@ class OutputFolder:
         for path in (self.folder / "images").glob("*.raw"):
             if f"images/{path.name}" in outdated:
                 path.unlink()
-        needed = {sha256 for entry in manifest.installers for sha256 in self._blobs_of(entry)}
+        needed = {blob.sha256 for entry in manifest.installers for blob in self.blobs_of(entry)}
         for path in (self.folder / "oci/blobs/sha256").glob("*"):
             if path.name not in needed:
                 path.unlink()

@@ -9,11 +9,13 @@ from pipeline.build.graph import Graph, ImageSteps, InstallerSteps, PairSteps
 from pipeline.build.installer import LAYER
 from pipeline.build.scheduler import Outcomes
 from pipeline.build.step import Step
-from pipeline.host.cache import Blob, Cache
+from pipeline.host.cache import Cache
+from pipeline.model.digests import Blob
 from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
 from pipeline.model.plan import Plan, PlannedPair
 from pipeline.model.project import Project
 from pipeline.model.versions import branch_of
+from pipeline.project.dist import oci_blob_path
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,6 @@ class Results:
 
     manifest: Manifest
     files: dict[str, Blob]
-
-
-def oci_blob_path(sha256: str) -> str:
-    return f"oci/blobs/sha256/{sha256}"
 
 
 def collect(

@@ -14,13 +14,11 @@ from pipeline.host.files import DISK_FULL_HINT
 from pipeline.host.process import CommandError
 from pipeline.host.sandbox import Sandbox
 from pipeline.host.workspace import Workspace
-from pipeline.model.digests import digest_of, sha256_of_bytes
+from pipeline.model.digests import SOURCE_DATE_EPOCH, digest_of, sha256_of_bytes
 from pipeline.model.errors import HostError
 from pipeline.model.lock import Pin, Pins
 from pipeline.project import shipped
 
-# Every timestamp in every artifact. A constant, so that equal content is equal whenever locked.
-SOURCE_DATE_EPOCH = 1735689600
 # Raise this when a change to the sandbox or to this file changes what steps make.
 STEP_FORMAT = 1
 _NEARLY_FULL_BYTES = 64 << 20

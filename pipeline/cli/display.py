@@ -34,14 +34,14 @@ def show_plan(
         for step, cached in steps
     ]
     if as_json:
-        _json({"pairs": pairs, "steps": listed, "notes": notes})
+        print_json({"pairs": pairs, "steps": listed, "notes": notes})
         return
-    _table(
+    print_table(
         ("OS", "FLAVOR", "ARCH", "KERNEL", "DRIVER", "STATUS", "REASON"),
         (p.values() for p in pairs),
     )
     print()
-    _table(("STATUS", "STEP"), ((step["status"], step["name"]) for step in listed))
+    print_table(("STATUS", "STEP"), ((step["status"], step["name"]) for step in listed))
     for note in notes:
         print(f"note: {note}")
 
@@ -53,7 +53,7 @@ def show_lock(path: Path, before: Lock, after: Lock, as_json: bool) -> None:
     kept = [name for name in new if name not in resolved]
     dropped = [name for name in old if name not in new]
     if as_json:
-        _json({"lock": str(path), "resolved": resolved, "kept": kept, "dropped": dropped})
+        print_json({"lock": str(path), "resolved": resolved, "kept": kept, "dropped": dropped})
     else:
         counts = f"{len(resolved)} sections resolved, {len(kept)} kept, {len(dropped)} dropped"
         print(f"{shown(path)}: {counts}")
@@ -63,7 +63,7 @@ def show_build(built: Built, out: OutputFolder, as_json: bool) -> None:
     if as_json:
         print(built.manifest.render(), end="")
         return
-    _table(
+    print_table(
         ("OS", "FLAVOR", "KERNEL", "DRIVER", "STATUS", "INSTALLER"),
         (
             (p.os_version, p.flavor, p.kernel, p.driver, p.status, p.installer)
@@ -82,7 +82,7 @@ def show_build(built: Built, out: OutputFolder, as_json: bool) -> None:
 
 def show_findings(findings: Sequence[Finding], as_json: bool) -> None:
     if as_json:
-        _json({"checks": [asdict(finding) for finding in findings]})
+        print_json({"checks": [asdict(finding) for finding in findings]})
         return
     for finding in findings:
         verdict = "ok" if finding.ok else "missing" if finding.required else "note"
@@ -91,11 +91,11 @@ def show_findings(findings: Sequence[Finding], as_json: bool) -> None:
             print(f"{'':8}{finding.fix}")
 
 
-def _json(document: object) -> None:
+def print_json(document: object) -> None:
     print(json.dumps(document, indent=2))
 
 
-def _table(heads: Sequence[str], rows: Iterable[Iterable[str | None]]) -> None:
+def print_table(heads: Sequence[str], rows: Iterable[Iterable[str | None]]) -> None:
     """Never wrapped or cut, so that a tag can be copied."""
     lines = [heads, *([" ".join((cell or "-").split()) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(heads))]

@@ -47,9 +47,10 @@ class Session:
         return Mirrors(self.project.archives, self.project.matrix.mirrors)
 
     @contextmanager
-    def workspace(self, jobs: str) -> Iterator[Workspace]:
+    def workspace(self, jobs: str, *, builds: bool = True) -> Iterator[Workspace]:
         count = _job_count(jobs)
-        require_build_host()
+        if builds:
+            require_build_host()
         with (
             terminal_progress() as progress,
             open_workspace(self.cache, self.mirrors, count, progress) as workspace,

@@ -27,18 +27,29 @@ from pipeline.project.starter import write_starter
 namespace = Collection()
 
 _HELP = {
+    "again": "Also run the tests that have passed already.",
+    "all": "Also remove what has not expired, which ends any test that is running.",
+    "bucket": "The S3 bucket in which installers and results are staged.",
     "cache": "The cache folder. Default: $GPUBAKE_CACHE, else gpubake in your cache folder.",
     "driver": "Only this driver, a branch or a full version. May be repeated.",
+    "dry_run": "List what would be done, and do nothing.",
     "fast": "Leave out the real build and boot.",
     "full": "Add the checks that are too long for CI.",
-    "jobs": "How many processors to use. Default: all.",
+    "instance_type": "Test on this type. May be repeated. Default: the smallest that fits.",
+    "jobs": "How many processors to use, or instances to run at once. Default: one a processor.",
     "json": "Print one JSON document on stdout.",
     "matrix": "The matrix file. Default: matrix.yaml if present, else the shipped quickstart.yaml.",
+    "max_instances": "Refuse to launch more than this in all. Default: 16.",
+    "max_minutes": "How long an instance may live. Default: 30.",
+    "on": "Where to run: vm (the default) or ec2.",
     "only": "Only tests whose names match this pytest expression.",
     "os": "Only this OS version. May be repeated.",
     "out": "The output folder. Default: dist.",
+    "region": "The AWS region. Default: that of your AWS settings.",
+    "spot": "Use spot instances.",
+    "subnet": "A subnet with a route to S3. May be repeated. Default: those of the default VPC.",
 }
-_REPEATABLE = ("os", "driver")
+_REPEATABLE = ("os", "driver", "instance_type", "subnet")
 
 Body = Callable[..., None]
 
@@ -146,12 +157,71 @@ def build(
     exit_with(built.exit_code)
 
 
+@_task
+def smoke(
+    context: Context,
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    os: list[str] | None = None,
+    driver: list[str] | None = None,
+    on: str = "",
+    again: bool = False,
+    region: str = "",
+    bucket: str = "",
+    subnet: list[str] | None = None,
+    instance_type: list[str] | None = None,
+    spot: bool = False,
+    max_instances: str = "",
+    max_minutes: str = "",
+    dry_run: bool = False,
+    jobs: str = "",
+    json: bool = False,
+) -> None:
+    """Run each built pair in a VM or on cloud GPUs, and add the evidence to the manifest."""
+    # Imported here: boto3 would double the start-up of every other task.
+    from pipeline.cli.smoke import run_smoke, settings_from
+
+    session = Session.open(matrix, out, cache)
+    flags = {"on": on, "region": region, "bucket": bucket, "subnet": subnet, "spot": spot}
+    caps = {
+        "instance_type": instance_type,
+        "max_instances": max_instances,
+        "max_minutes": max_minutes,
+    }
+    settings, selection = settings_from(session, flags | caps), (os or (), driver or ())
+    is_dry = dry_run or context.config.run.dry
+    exit_with(
+        run_smoke(
+            session, settings, selection, jobs=jobs, again=again, dry_run=is_dry, as_json=json
+        )
+    )
+
+
+@_task
+def sweep(
+    context: Context,
+    matrix: str = "",
+    region: str = "",
+    bucket: str = "",
+    all: bool = False,
+    dry_run: bool = False,
+    json: bool = False,
+) -> None:
+    """Remove the instances, AMIs, snapshots and objects of tests, once they have expired."""
+    from pipeline.cli.smoke import run_sweep, settings_from
+
+    settings = settings_from(Session.open(matrix, "dist", ""), {"region": region, "bucket": bucket})
+    is_dry = dry_run or context.config.run.dry
+    exit_with(run_sweep(settings, everything=all, dry_run=is_dry, as_json=json))
+
+
 def test(context: Context, fast: bool = False, full: bool = False, only: str = "") -> None:
     """Run the tests, with a real build and boot."""
     _refuse_dry(context)
     if fast and full:
         raise InputError("pass --fast or --full, not both")
-    marks = "" if full else "not real" if fast else "not full"
+    marks = "" if full else "not real and not slow" if fast else "not full"
     os.chdir(shipped.ROOT)
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "-m", marks, "-k", only])
 

@@ -13,21 +13,15 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from pipeline.host.files import exclusive, remove_tree, sha256_of_file, try_lock, write_file
-from pipeline.model.digests import Sha256, digest_of, sha256_of_bytes
+from pipeline.model.digests import Blob, Sha256, digest_of, sha256_of_bytes
 from pipeline.model.errors import HostError
 
 
 class DamagedEntryError(HostError):
     """A blob no longer had its hash. It has been dropped, so another attempt makes it again."""
-
-
-class Blob(BaseModel):
-    model_config = ConfigDict(frozen=True)
-    sha256: Sha256
-    size: int
 
 
 Outputs = Mapping[str, Blob]

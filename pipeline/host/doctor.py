@@ -15,7 +15,12 @@ from pipeline.model.errors import GpubakeError, HostError
 
 RECOMMENDED_FREE_GIB = 10
 _PROGRAMS = {"apt-get": "apt", "bwrap": "bubblewrap", "dpkg-deb": "dpkg", "setpriv": "util-linux"}
-_TEST_PROGRAMS = {"gpg": "gpg", "qemu-system-x86_64": "qemu-system-x86", "skopeo": "skopeo"}
+_TEST_PROGRAMS = {
+    "gpg": "gpg",
+    "qemu-img": "qemu-utils",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "skopeo": "skopeo",
+}
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -57,7 +62,7 @@ def _essentials() -> Iterator[Finding]:
 
 def _program(name: str, package: str, *, required: bool) -> Finding:
     path = shutil.which(name, path=SYSTEM_PATH)
-    missing = "not installed" if required else "not installed; only the tests need it"
+    missing = "not installed" if required else "not installed; `build` does not need it"
     return Finding(name, bool(path), path or missing, f"sudo apt-get install {package}", required)
 
 

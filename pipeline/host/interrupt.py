@@ -18,6 +18,11 @@ def check() -> None:
         raise KeyboardInterrupt
 
 
+def sleep(seconds: float) -> None:
+    _stopping.wait(seconds)
+    check()
+
+
 def abandonable(work: Callable[[], T]) -> T:
     """Wait for work that may block in a system call, and leave it behind if the run stops."""
     outcome: Future[T] = Future()

@@ -40,10 +40,13 @@ def run(
     timeout: float = 600,
     pass_fds: Sequence[int] = (),
     started: Callable[[], None] | None = None,
+    until: Callable[[], bool] | None = None,
+    cwd: Path | None = None,
 ) -> str:
     """Run a program to its end. With `log`, all output is appended there; else stdout is returned.
 
-    The program gets no stdin and none of our environment, and is killed if we are.
+    The program gets no stdin and none of our environment, and is killed if we are. It is also
+    killed, and that is no failure, once `until` holds.
     """
     words = [str(word) for word in argv]
     with (
@@ -58,20 +61,21 @@ def run(
             stdout=stderr if log else stdout,
             stderr=stderr,
             pass_fds=pass_fds,
+            cwd=cwd,
             start_new_session=True,
             umask=0o022,
         )
         try:
             if started:
                 started()
-            _wait(process, words[0], timeout)
+            status = _wait(process, words[0], timeout, until)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        if process.returncode:
+        if status:
             stderr.seek(begin)
-            raise _failure(stderr, words, process.returncode)
+            raise _failure(stderr, words, status)
         stdout.seek(0)
         return stdout.read().decode(errors="replace")
 
@@ -91,14 +95,19 @@ def first_error(lines: Iterable[str]) -> str:
     return first or last
 
 
-def _wait(process: subprocess.Popen[bytes], name: str, timeout: float) -> None:
+def _wait(
+    process: subprocess.Popen[bytes], name: str, timeout: float, until: Callable[[], bool] | None
+) -> int:
     deadline = time.monotonic() + timeout
     while process.poll() is None:
         interrupt.check()
+        if until and until():
+            return 0
         if time.monotonic() > deadline:
             raise CommandError(f"{name} was stopped after {timeout:.0f} s")
         with suppress(subprocess.TimeoutExpired):
             process.wait(interrupt.POLL_SECONDS)
+    return process.returncode
 
 
 def _failure(output: IO[bytes], words: list[str], status: int) -> GpubakeError:

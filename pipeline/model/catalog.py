@@ -22,6 +22,7 @@ from pipeline.model.fields import (
 AptWord = Annotated[
     str, shaped(r"\w[\w.+/-]*", "a suite or component name", tidy=str), TextOrNumber
 ]
+PciId = Annotated[str, shaped(r"10de:[0-9a-f]{4}", "a PCI id, such as 10de:1eb8")]
 Fingerprint = Annotated[
     str,
     shaped(
@@ -121,11 +122,20 @@ class BranchFacts(Written):
 
 
 class GpuOverride(Written):
-    pci_id: Annotated[str, shaped(r"10de:[0-9a-f]{4}", "a PCI id, such as 10de:1eb8")]
+    pci_id: PciId
     name: str
     driver: Range
     modules: Many[ModuleTypeName]
     source: str
+
+
+class InstanceFamily(Written):
+    pci_id: PciId
+    nvswitch: bool = False
+
+
+class Ec2Table(Written):
+    families: dict[Name, InstanceFamily]
 
 
 class DriverTables(Written):

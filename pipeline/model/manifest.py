@@ -74,6 +74,17 @@ class Evidence(Entry):
     checks_version: int
     checks: tuple[Check, ...]
     time: AwareDatetime
+    reason: str | None = None
+    log: str | None = None
+    gpu_model: str | None = None
+    instance_type: str | None = None
+    boot_to_ready_seconds: float | None = None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Two runs with one key are the same experiment."""
+        subject = (self.image_digest, self.installer_digest, self.module_type)
+        return (self.level, *subject, self.gpu_model, self.instance_type, self.checks_version)
 
 
 class Pair(Entry):

@@ -18,6 +18,7 @@ from pipeline.model.fields import (
     Written,
     shaped,
 )
+from pipeline.model.smoke import SmokeSettings
 from pipeline.model.toolkit import ToolkitVersion
 from pipeline.model.versions import VersionRange
 
@@ -120,7 +121,7 @@ class Matrix(Written):
     archives: dict[Name, Archive] = {}
     bases: dict[Name, Base] = {}
     sources: dict[Name, Source] = {}
-    smoke: dict[str, Any] = Field({}, description="Defaults for the task of this name.")
+    smoke: SmokeSettings = Field(default_factory=SmokeSettings)
     publish: dict[str, Any] = Field({}, description="Defaults for the task of this name.")
 
 

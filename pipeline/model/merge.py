@@ -1,8 +1,9 @@
-"""What survives from the previous manifest when a build writes a new one."""
+"""What a manifest takes over from earlier builds and test runs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-from pipeline.model.manifest import Manifest, Pair
+from pipeline.model.manifest import Evidence, Manifest, Pair
 
 
 def merge(
@@ -10,8 +11,7 @@ def merge(
 ) -> Manifest:
     """Add to `built` the earlier results that still hold, for the matrix's `cells`, in order.
 
-    A pair that this run did not select stays, and so does evidence from running a pair, for as
-    long as both of the digests that it speaks of stay.
+    A pair that this run did not select stays for as long as both of its digests do.
     """
     images = {image.id: image for image in (*previous.images, *built.images)}
     installers = {entry.id: entry for entry in (*previous.installers, *built.installers)}
@@ -24,9 +24,7 @@ def merge(
     earlier = {
         pair.cell: pair for pair in previous.pairs if {pair.image, pair.installer} <= unchanged
     }
-    pairs = earlier | {
-        pair.cell: _with_evidence(pair, earlier.get(pair.cell)) for pair in built.pairs
-    }
+    pairs = earlier | {pair.cell: pair for pair in built.pairs}
     kept = [pairs[cell] for cell in cells if cell in pairs]
 
     image_ids = dict.fromkeys(pair.image for pair in kept)
@@ -44,8 +42,17 @@ def merge(
     )
 
 
-def _with_evidence(pair: Pair, earlier: Pair | None) -> Pair:
-    if earlier is None or (earlier.image, earlier.installer) != (pair.image, pair.installer):
-        return pair
-    from_runs = tuple(evidence for evidence in earlier.evidence if evidence.level != "static")
-    return pair.model_copy(update={"evidence": pair.evidence + from_runs})
+def with_runs(manifest: Manifest, runs: Iterable[Evidence]) -> Manifest:
+    """Give each pair the evidence from running it: that which names both of its digests."""
+    by_digests = defaultdict(list)
+    for run in sorted(runs, key=lambda run: (run.level != "vm", run.module_type, run.time)):
+        by_digests[run.image_digest, run.installer_digest].append(run)
+    digests: dict[str | None, str] = {image.id: image.digest for image in manifest.images}
+    digests |= {installer.id: installer.digest for installer in manifest.installers}
+
+    def updated(pair: Pair) -> Pair:
+        static = [evidence for evidence in pair.evidence if evidence.level == "static"]
+        own = by_digests[digests.get(pair.image, ""), digests.get(pair.installer, "")]
+        return pair.model_copy(update={"evidence": (*static, *own)})
+
+    return manifest.model_copy(update={"pairs": tuple(map(updated, manifest.pairs))})

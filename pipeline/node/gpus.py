@@ -38,6 +38,20 @@ def supported_gpus(
     return sorted(Gpu(*key, tuple(sorted(types))) for key, types in usable.items() if types)
 
 
+def unsupported_gpus(chips: Sequence[Chip], supported: Iterable[Gpu]) -> dict[str, str]:
+    """By PCI id, what each GPU needs that the list knows and this driver cannot run."""
+    supported_ids = {gpu.pci_id for gpu in supported}
+    needs: dict[str, str] = {}
+    for chip in chips:
+        if _pci_id(chip) not in supported_ids:
+            if legacy := chip.get("legacybranch"):
+                need = f"branch {legacy.partition('.')[0]}"
+            else:
+                need = f"the {'open' if 'kernelopen' in _features(chip) else 'proprietary'} modules"
+            needs.setdefault(_pci_id(chip), f"{chip['name']} needs {need}")
+    return needs
+
+
 def _pci_id(chip: Chip) -> str:
     return f"{NVIDIA_VENDOR_ID}:{int(chip['devid'], 16):04x}"
 

@@ -10,4 +10,10 @@ ROOT = _PACKAGE / "data" if IS_INSTALLED else _PACKAGE.parent
 IMAGES = ROOT / "images"
 MATRICES = ROOT / "matrices"
 QUICKSTART = MATRICES / "quickstart.yaml"
+IMPORT_ROOT = _PACKAGE.parent
 SCHEMA = MATRICES / "matrix.schema.json"
+
+
+def node_modules(*patterns: str) -> list[Path]:
+    """Source files of `pipeline.node`, to run somewhere else."""
+    return sorted(path for pattern in patterns for path in (_PACKAGE / "node").glob(pattern))

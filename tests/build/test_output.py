@@ -3,11 +3,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pipeline.build import oci
 from pipeline.build.output import OutputFolder
-from pipeline.build.results import Results, oci_blob_path
+from pipeline.build.results import Results
+from pipeline.model import oci
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import Evidence, Image, Installer, Manifest, Pair
+from pipeline.project.dist import oci_blob_path
 
 CELLS = [("1", "aws", "amd64", "535"), ("1", "aws", "amd64", "550")]
 
@@ -23,7 +24,7 @@ def build(out, cache, tmp_path):
         (tmp_path / "new").write_bytes(content)
         return cache.add(tmp_path / "new")
 
-    def write(driver, disk=b"disk", level="static", cells=CELLS):
+    def write(driver, disk=b"disk", cells=CELLS):
         layer, raw = blob(driver.encode()), blob(disk)
         document = blob(oci.image_manifest(b"{}", [oci.Layer(layer, layer.sha256, "test")]))
         shared = {"arch": "amd64", "kernel": "6"}
@@ -42,7 +43,7 @@ def build(out, cache, tmp_path):
             **shared,
         )
         evidence = Evidence(
-            level=level,
+            level="static",
             result="passed",
             image_digest=image.digest,
             installer_digest=installer.digest,
@@ -90,13 +91,28 @@ def test_a_pair_goes_when_it_leaves_the_matrix(build):
     assert drivers(build("535", cells=CELLS[:1])) == ["535"]
 
 
-def test_evidence_from_a_run_lasts_as_long_as_both_digests(build):
+def test_evidence_from_a_run_lasts_as_long_as_both_digests(build, out):
     def levels(manifest):
         return [evidence.level for evidence in manifest.pairs[0].evidence]
 
-    build("550", level="vm")
-    assert levels(build("550")) == levels(build("550")) == ["static", "vm"]
+    static = build("550").pairs[0].evidence[0]
+    out.record([static.model_copy(update={"level": "vm"})])
+    assert levels(out.read_manifest()) == levels(build("550")) == ["static", "vm"]
     assert levels(build("550", disk=b"other")) == ["static"]
+    assert levels(build("550")) == ["static", "vm"]
+
+
+def test_not_run_neither_replaces_a_verdict_nor_outlives_one(build, out):
+    static = build("550").pairs[0].evidence[0]
+
+    def record(result, model):
+        update = {"level": "gpu", "result": result, "gpu_model": model}
+        evidence = out.record([static.model_copy(update=update)]).pairs[0].evidence
+        return [(entry.result, entry.gpu_model) for entry in evidence[1:]]
+
+    assert record("not-run", None) == [("not-run", None)]
+    assert record("passed", "T4") == record("not-run", "T4") == [("passed", "T4")]
+    assert record("failed", "T4") == [("failed", "T4")]
 
 
 def test_a_changed_output_is_restored_and_is_no_link_to_the_cache(build, out):

@@ -1,9 +1,15 @@
 import re
-import tomllib
+import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support.qemu import VOLUME_GIB, boot
+from pipeline.project.dist import Dist
+from pipeline.smoke.evidence import parse_events
+from pipeline.smoke.payload import VOLUME_GIB, write_payload
+from pipeline.smoke.qemu import Guest
+
+PROBE = Path(__file__).parents[1] / "guest" / "probe.py"
 
 
 @pytest.fixture(scope="module")
@@ -12,19 +18,27 @@ def image(quickstart):
     return entry | {"path": quickstart.dist / entry["file"]}
 
 
+def prepared(image, folder, bus):
+    guest = Guest(folder, "tcg", bus)
+    write_payload(Dist(folder), [], folder / "test.tar")
+    guest.prepare(image["path"], PROBE.read_text(), folder / "test.tar")
+    return guest
+
+
 @pytest.mark.parametrize(
-    ("firmware", "bus", "device"), [("bios", "virtio", "/dev/vd"), ("uefi", "nvme", "/dev/nvme")]
+    ("firmware", "bus", "device"),
+    [("bios", "virtio-blk-pci", "/dev/vd"), ("uefi", "nvme", "/dev/nvme")],
 )
 def test_the_disk_boots_into_a_working_node(image, tmp_path, firmware, bus, device):
-    booted = boot(image["path"], tmp_path, firmware=firmware, bus=bus)
-    seen = booted.report
-    assert seen, booted.console[-4000:]
+    guest = prepared(image, tmp_path, bus)
+    assert guest.run(firmware) is None, guest.console()[-4000:]
+    (seen,) = parse_events(guest.reported())
     assert "error" not in seen, seen["error"]
 
     assert (seen["state"], seen["failed_units"]) == ("running", ""), seen["journal_errors"]
     assert (seen["uefi"], seen["kernel"]) == (firmware == "uefi", image["kernel"])
-    assert "Linux version" in booted.console
-    assert "Reached target" in booted.console
+    assert "Linux version" in guest.console()
+    assert "Reached target" in guest.console()
 
     assert seen["usr_mount"][:2] == ["/dev/mapper/usr", "erofs"]
     assert re.search(r"status:\s+verified", seen["verity"])
@@ -33,11 +47,8 @@ def test_the_disk_boots_into_a_working_node(image, tmp_path, firmware, bus, devi
     assert seen["root_write"] == "ok"
     assert seen["root_bytes"] > (VOLUME_GIB - 1) << 30
 
-    assert "hello from pid 1" in seen["container"]["output"]
-    assert seen["container"]["runtime"] == "/usr/bin/nvidia-container-runtime"
-    assert tomllib.loads(seen["containerd_config"])["plugins"]["io.containerd.grpc.v1.cri"][
-        "enable_cdi"
-    ]
+    runtime = "/usr/bin/nvidia-container-runtime"
+    assert seen["container"] == {"output": "busybox", "runtime": runtime, "cdi": True}
 
     assert seen["cloud_init"]["errors"] == []
     assert len(seen["machine_id"]) == 32
@@ -58,9 +69,9 @@ def test_a_changed_usr_does_not_boot(image, tmp_path):
     with image["path"].open("rb") as disk:
         offsets = range(0, image["size"], 1 << 20)
         start = next(o for o in offsets if disk.seek(o + 1024) and disk.read(4) == erofs_magic)
+    guest = prepared(image, tmp_path, "virtio-blk-pci")
     # Bytes before the superblock, which EROFS itself never looks at.
-    booted = boot(
-        image["path"], tmp_path, firmware="bios", bus="virtio", change=f"write -P 1 {start} 512"
-    )
-    assert booted.report is None
-    assert "data block 0 is corrupted" in booted.console
+    change = ["qemu-io", "-c", f"write -P 1 {start} 512", guest.folder / "overlay.qcow2"]
+    subprocess.run(change, check=True, capture_output=True)
+    assert "cannot mount /usr" in guest.run("bios")
+    assert "data block 0 is corrupted" in guest.console()

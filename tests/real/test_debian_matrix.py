@@ -10,6 +10,7 @@ from pipeline.project import shipped
 from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
 from tests.support.builds import build
+from tests.support.dists import with_changed_installers
 
 pytestmark = pytest.mark.full
 
@@ -63,3 +64,41 @@ def test_modules_for_the_other_kernel_fail_the_checks(debian, shared_cache):
         facts(ImageFacts, image), facts(InstallerFacts, installer), "open", expected
     )
     assert {"tag", "vermagic"} <= {check.name for check in checks if check.result == "failed"}
+
+
+def test_every_pair_gets_vm_evidence(debian, shared_cache):
+    smoked = build(debian.folder, shared_cache, task="smoke")
+    assert smoked.code == 0, smoked.output
+    for pair in smoked.manifest["pairs"]:
+        passed = [
+            (e["level"], e["module_type"]) for e in pair["evidence"] if e["result"] == "passed"
+        ]
+        kinds = ["open", "proprietary"] if pair["driver"].startswith("550") else ["proprietary"]
+        assert passed == [(level, kind) for level in ("static", "vm") for kind in kinds]
+
+
+def test_each_fault_of_an_installer_fails_with_its_cause(debian, shared_cache, tmp_path):
+    # 535 has one module type, which halves the time.
+    other, pair = (p for p in debian.manifest["pairs"][:6] if p["driver"].startswith("535"))
+    (for_other_kernel,) = (
+        i for i in debian.manifest["installers"] if i["id"] == other["installer"]
+    )
+    debian.unpack_installer(for_other_kernel, tmp_path)
+    module = "opt/nvidia/modules/proprietary/lib/modules/{}/nvidia/nvidia.ko".format
+    driver = pair["driver"]
+    changes = {
+        "kernel": {module(pair["kernel"]): (tmp_path / module(other["kernel"])).read_bytes()},
+        "firmware": {f"opt/nvidia/firmware/nvidia/{driver}/.wh.gsp_tu10x.bin": b""},
+        "library": {f"usr/lib/x86_64-linux-gnu/.wh.libnvidia-ptxjitcompiler.so.{driver}": b""},
+        "panic": {"usr/bin/nvidia-smi": b"#!/bin/sh\necho c >/proc/sysrq-trigger\n"},
+        "sound": {},
+    }
+    with_changed_installers(debian.dist, pair, tmp_path / "faults/dist", changes)
+    smoked = build(tmp_path / "faults", shared_cache, task="smoke")
+
+    reasons = {p["installer"]: p["evidence"][0]["reason"] for p in smoked.manifest["pairs"]}
+    assert (smoked.code, reasons["sound"]) == (1, None), smoked.output
+    assert f"nvidia.ko was built for kernel {other['kernel']}" in reasons["kernel"]
+    assert f"firmware nvidia/{driver}/gsp_tu10x.bin" in reasons["firmware"]
+    assert "libnvidia-ptxjitcompiler.so.1: cannot open" in reasons["library"]
+    assert "Kernel panic" in reasons["panic"]

@@ -17,7 +17,10 @@ _LICENCE = "/usr/share/doc/nvidia-driver/LICENSE"
 _DRIVER_VERSION = r"[4-9]\d\d\.\d{2,3}(?:\.\d\d)?"
 # What the GPU Operator's probes and validator run or load.
 _STAMPED = (f"{_LIBRARIES}/libcuda.so.1", f"{_LIBRARIES}/libnvidia-ml.so.1", "/usr/bin/nvidia-smi")
-_REQUIRED = (*_STAMPED, *(f"/bin/{name}" for name in ("sh", "cat", "mkdir", "mv", "rm")))
+_REQUIRED = (
+    *_STAMPED,
+    *(f"/bin/{name}" for name in ("nvidia-driver", "sh", "cat", "mkdir", "mv", "rm")),
+)
 
 
 def read_installer(tree: Tree) -> InstallerFacts:

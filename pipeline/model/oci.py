@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pipeline.build.step import SOURCE_DATE_EPOCH
-from pipeline.host.cache import Blob
-from pipeline.model.digests import canonical_json, sha256_of_bytes
+from pipeline.model.digests import SOURCE_DATE_EPOCH, Blob, canonical_json
 
 LAYOUT_MARKER = '{"imageLayoutVersion":"1.0.0"}'
+REFERENCE_NAME = "org.opencontainers.image.ref.name"
+CONTAINERD_NAME = "io.containerd.image.name"
 _MEDIA = "application/vnd.oci.image"
 
 
@@ -19,16 +19,14 @@ class Layer:
     purpose: str
 
 
-def image_config(
-    arch: str, layers: Sequence[Layer], env: Mapping[str, str], labels: Mapping[str, str]
-) -> bytes:
+def image_config(arch: str, layers: Sequence[Layer], settings: Mapping[str, object]) -> bytes:
     created = datetime.fromtimestamp(SOURCE_DATE_EPOCH, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return canonical_json(
         {
             "architecture": arch,
             "os": "linux",
             "created": created,
-            "config": {"Env": [f"{key}={value}" for key, value in env.items()], "Labels": labels},
+            "config": settings,
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{x.diff_id}" for x in layers]},
             "history": [{"created": created, "created_by": layer.purpose} for layer in layers],
         }
@@ -36,21 +34,19 @@ def image_config(
 
 
 def image_manifest(config: bytes, layers: Sequence[Layer]) -> bytes:
-    config_blob = Blob(sha256=sha256_of_bytes(config), size=len(config))
     return canonical_json(
         {
             "schemaVersion": 2,
             "mediaType": f"{_MEDIA}.manifest.v1+json",
-            "config": _descriptor("config.v1+json", config_blob),
+            "config": _descriptor("config.v1+json", Blob.of(config)),
             "layers": [_descriptor("layer.v1.tar+gzip", layer.blob) for layer in layers],
         }
     )
 
 
-def layout_index(manifests: Mapping[str, Blob]) -> str:
+def layout_index(manifests: Mapping[str, Blob], key: str = REFERENCE_NAME) -> str:
     entries = [
-        _descriptor("manifest.v1+json", blob)
-        | {"annotations": {"org.opencontainers.image.ref.name": tag}}
+        _descriptor("manifest.v1+json", blob) | {"annotations": {key: tag}}
         for tag, blob in sorted(manifests.items())
     ]
     index = {"schemaVersion": 2, "mediaType": f"{_MEDIA}.index.v1+json", "manifests": entries}

@@ -1,0 +1,157 @@
+"""What the `smoke` and `sweep` tasks do and print."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from pipeline.cli.display import print_json, print_table
+from pipeline.cli.session import Session
+from pipeline.host.files import write_file
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.manifest import Evidence
+from pipeline.model.smoke import SmokeSettings
+from pipeline.project.dist import Dist
+from pipeline.project.reading import shown
+from pipeline.remote import sweep
+from pipeline.remote.aws import Aws
+from pipeline.remote.staging import Staging
+from pipeline.smoke.ec2 import Ec2Plan, Ec2Test, plan_ec2
+from pipeline.smoke.junit import render_junit
+from pipeline.smoke.targets import Target, targets_of
+from pipeline.smoke.vm import pending_in_vm, smoke_in_vms
+
+
+def settings_from(session: Session, flags: Mapping[str, object]) -> SmokeSettings:
+    given = {name: value for name, value in flags.items() if value}
+    try:
+        return SmokeSettings.model_validate(dict(session.project.matrix.smoke) | given)
+    except ValidationError as invalid:
+        fault = invalid.errors()[0]
+        flag = str(fault["loc"][0]).replace("_", "-")
+        raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def run_smoke(
+    session: Session,
+    settings: SmokeSettings,
+    selection: tuple[Sequence[str], Sequence[str]],
+    *,
+    jobs: str,
+    again: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    dist = Dist(session.out)
+    targets = targets_of(dist.built_manifest(), *selection)
+    if settings.on == "vm":
+        pending = targets if again else pending_in_vm(targets)
+        notes = [f"{len(targets) - len(pending)} pairs have passed already"] * (pending != targets)
+        launches = [_launch(t, kind, []) for t in pending for kind in t.installer.module_types]
+    else:
+        if not settings.bucket:
+            raise InputError(
+                "--on ec2 needs --bucket", "Name an S3 bucket to stage the installers in."
+            )
+        cloud = Aws(settings.region)
+        plan = plan_ec2(cloud, targets, settings, again=again)
+        notes, launches = plan.notes, _launches(plan)
+        if dry_run and plan.obstacle:
+            raise plan.obstacle
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    if dry_run:
+        _show_launches(launches, as_json)
+        return 0
+
+    try:
+        with session.workspace(jobs, builds=False) as workspace:
+            if settings.on == "vm":
+                evidence = smoke_in_vms(pending, dist, workspace)
+            else:
+                evidence = Ec2Test(cloud, settings, dist, workspace).run(plan)
+    finally:
+        write_file(dist.folder / "junit.xml", render_junit(dist.built_manifest()))
+    _show_evidence(dist, selection, evidence, as_json)
+    results = {entry.result for entry in evidence}
+    return 1 if "failed" in results else HostError.exit_code if "not-run" in results else 0
+
+
+def run_sweep(settings: SmokeSettings, *, everything: bool, dry_run: bool, as_json: bool) -> int:
+    cloud = Aws(settings.region)
+    account = cloud.identity().account
+    staging = Staging(cloud, settings.bucket) if settings.bucket else None
+    place = (
+        f"bucket {settings.bucket}" if staging else "no bucket; pass --bucket for staged objects"
+    )
+    print(f"searching account {account} in {cloud.region}, and {place}", file=sys.stderr)
+
+    found, problems = sweep.find(cloud, staging)
+    due = {r for r in found if everything or r.expires <= datetime.now(UTC)}
+    survivors = {} if dry_run else sweep.remove(cloud, staging, due)
+    done = "would be removed" if dry_run else "removed"
+    rows = [
+        {
+            "kind": resource.kind,
+            "id": resource.id,
+            "owner": resource.owner,
+            "expires": resource.expires.isoformat(),
+            "status": "failed" if resource in survivors else done if resource in due else "kept",
+        }
+        for resource in found
+    ]
+    if as_json:
+        print_json({"account": account, "region": cloud.region, "resources": rows})
+    else:
+        print_table(("KIND", "ID", "OWNER", "EXPIRES", "STATUS"), (row.values() for row in rows))
+    if problems or survivors:
+        raise HostError("; ".join([*problems, *survivors.values()]), "Check the IAM policy.")
+    return 0
+
+
+def _launch(target: Target, kind: str, instance_types: list[str]) -> dict[str, Any]:
+    subject = {"image": target.image.id, "driver": target.pair.driver, "module_type": kind}
+    return {**subject, "instance_types": instance_types}
+
+
+def _launches(plan: Ec2Plan) -> list[dict[str, Any]]:
+    return [_launch(x.target, x.module_type, [t.name for t in x.candidates]) for x in plan.launches]
+
+
+def _show_launches(launches: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json({"launches": launches})
+        return
+    rows = (
+        (x["image"], x["driver"], x["module_type"], ", ".join(x["instance_types"]))
+        for x in launches
+    )
+    print_table(("IMAGE", "DRIVER", "MODULES", "INSTANCE TYPES, IN ORDER"), rows)
+
+
+def _show_evidence(
+    dist: Dist, selection: tuple[Sequence[str], Sequence[str]], new: list[Evidence], as_json: bool
+) -> None:
+    manifest = dist.built_manifest()
+    if as_json:
+        print(manifest.render(), end="")
+        return
+    targets = targets_of(manifest, *selection)
+    runs = [(t, e) for t in targets for e in t.pair.evidence if e.level != "static"]
+    print_table(
+        ("IMAGE", "DRIVER", "MODULES", "LEVEL", "RESULT", "INSTANCE"),
+        (
+            (t.image.id, t.pair.driver, e.module_type, e.level, e.result, e.instance_type)
+            for t, e in runs
+        ),
+    )
+    names = {
+        (t.image.digest, t.installer.digest): f"{t.image.id} with {t.pair.driver}" for t in targets
+    }
+    for entry in (entry for entry in new if entry.reason):
+        name = names.get((entry.image_digest, entry.installer_digest))
+        print(f"\n{name} {entry.module_type} {entry.result}: {entry.reason}")
+        if entry.log:
+            print(f"  log: {shown(dist.folder / entry.log)}")

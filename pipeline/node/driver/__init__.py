@@ -1,0 +1,1 @@
+"""`nvidia-driver`, the entry point of an installer."""

@@ -1,0 +1,136 @@
+"""Brings the driver up and takes it down."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any, Literal
+
+from pipeline.node.driver import devices, driver_root, kmod, persistenced, state
+from pipeline.node.driver.errors import DriverError, say
+from pipeline.node.driver.fit import (
+    Installer,
+    choose_module_type,
+    require_kernel,
+    require_module_type,
+)
+from pipeline.node.driver.machine import LoadedDriver, Machine
+from pipeline.node.driver.stopping import Stop
+from pipeline.node.gpus import ModuleType
+
+Action = Literal["load", "adopt", "replace"]
+
+
+def init(machine: Machine) -> None:
+    began, stop = time.monotonic(), Stop()
+    installer = Installer.read(machine)
+    require_kernel(installer, machine.kernel())
+    kind = choose_module_type(installer, machine.gpus(), os.environ)
+    if machine.has_nvswitch():
+        say("warning: this node has NVSwitches, and without a fabric manager CUDA will not start")
+
+    with _modules(machine, installer, kind) as record:
+        try:
+            persistenced.start()
+            seconds = round(time.monotonic() - began, 2)
+            times = {"seconds_to_ready": seconds, "uptime_at_ready": machine.uptime()}
+            state.write_record(record | times)
+            state.mark_ready()
+            say(f"driver {installer.driver} with {kind} modules is ready after {seconds} s")
+            stop.wait()
+        finally:
+            state.mark_stopped()
+            persistenced.stop()
+
+
+def probe(machine: Machine, kind: ModuleType) -> None:
+    """The load path of `init` without its GPU check. It leaves nothing loaded."""
+    installer = Installer.read(machine)
+    require_kernel(installer, machine.kernel())
+    require_module_type(installer, kind)
+    if loaded := machine.loaded_driver():
+        raise DriverError(f"driver {loaded.version} is loaded, and a probe would disturb it")
+    try:
+        with _modules(machine, installer, kind):
+            print(f"the {kind} modules load")
+    except kmod.NoGpuError as outcome:
+        print(f"the {kind} nvidia.ko links into kernel {installer.kernel}; {outcome}")
+
+
+def status(machine: Machine) -> dict[str, Any]:
+    installer, loaded = Installer.read(machine), machine.loaded_driver()
+    record = state.read_record(machine) if loaded else {}
+    return {
+        "driver": installer.driver,
+        "kernel": installer.kernel,
+        "module_types": installer.module_types,
+        "loaded_driver": loaded and loaded.version,
+        "module_type": loaded and loaded.module_type,
+        "ready": bool(loaded) and state.is_ready(machine),
+        "adopted": record.get("adopted", False),
+        "seconds_to_ready": record.get("seconds_to_ready"),
+        "uptime_at_ready": record.get("uptime_at_ready"),
+        "gpus": [asdict(gpu) | {"name": installer.name_of(gpu)} for gpu in machine.gpus()],
+    }
+
+
+def decide(machine: Machine, wanted: LoadedDriver, parameters: kmod.Parameters) -> Action:
+    loaded = machine.loaded_driver()
+    if loaded is None:
+        return "load"
+    before: Mapping[str, list[str]] = state.read_record(machine).get("parameters", {})
+    same_parameters = all(before.get(module, []) == parameters[module] for module in kmod.CORE)
+    if loaded == wanted and same_parameters:
+        return "adopt"
+    if not machine.is_in_use():
+        return "replace"
+    other = "other parameters" if loaded == wanted else f"{wanted.version} {wanted.module_type}"
+    raise DriverError(
+        f"driver {loaded.version} {loaded.module_type} is in use, so it cannot give way to "
+        f"{other}; drain the node's GPU jobs first"
+    )
+
+
+@contextmanager
+def _modules(machine: Machine, installer: Installer, kind: ModuleType) -> Iterator[dict[str, Any]]:
+    """The modules, device nodes and driver root. Every refusal comes before the first change."""
+    parameters = kmod.read_parameters(machine)
+    kmod.require_sound_modules(installer.kernel, kind)
+    action = decide(machine, LoadedDriver(installer.driver, kind), parameters)
+    driver_root.require_pod()
+    with state.sole_installer():
+        try:
+            state.mark_starting()
+            if action == "replace":
+                say("unloading the idle driver that was there")
+                _unload(machine)
+            driver_root.mount()
+            if "NVreg_EnableGpuFirmware=0" not in parameters["nvidia"]:
+                driver_root.offer_firmware()
+            record = {"parameters": parameters, "adopted": action == "adopt"}
+            state.write_record(record)
+            for module in kmod.CORE:
+                if not machine.is_loaded(module):
+                    kmod.load(module, kind, parameters)
+            devices.create(machine)
+            yield record
+        finally:
+            _take_down(machine)
+
+
+def _take_down(machine: Machine) -> None:
+    state.mark_stopped()
+    try:
+        if machine.is_in_use():
+            say("jobs still use the driver, so it stays loaded for the next installer")
+        else:
+            _unload(machine)
+    finally:
+        driver_root.unmount()
+
+
+def _unload(machine: Machine) -> None:
+    kmod.unload(machine)
+    devices.remove_links()
+    state.mark_unloaded()

@@ -1,0 +1,1 @@
+"""The smoke test, as it runs inside a booted node image."""

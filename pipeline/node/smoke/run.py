@@ -1,0 +1,89 @@
+"""The order of the checks, for a VM and for a machine with a GPU alike."""
+
+import json
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pipeline.node.driver.machine import Machine
+from pipeline.node.smoke import installer, system
+from pipeline.node.smoke.bootstrap import HOME, put
+from pipeline.node.smoke.cri import Container
+from pipeline.node.smoke.gpu import GpuTest, hardware_problem
+from pipeline.node.smoke.report import Report, run
+
+_REBOOTED = HOME / "rebooted"
+
+
+def main() -> None:
+    request = json.loads((HOME / "request.json").read_text())
+    report = Report(request)
+    # A kernel that has oopsed must not go on to judge the next driver.
+    Path("/proc/sys/kernel/panic_on_oops").write_text("1")
+    is_usable = _check_image(report, request)
+    if is_usable and request["reboot"] and not _REBOOTED.exists():
+        _REBOOTED.touch()
+        report.event("reboot")
+        run("systemctl", "reboot")
+        return
+    try:
+        for entry in request["installers"] if is_usable else ():
+            _check_installer(report, entry, request.get("gpu_count"))
+        if "log_url" in request:
+            put(request, "log_url", run("journalctl", "--boot", "--no-pager").encode())
+    finally:
+        report.subject = {}
+        report.event("done")
+        run("systemctl", "poweroff", "--force")
+
+
+def _check_image(report: Report, request: dict[str, Any]) -> bool:
+    """Whether containers can run, so that it makes sense to go on."""
+    if _REBOOTED.exists():
+        report.check("system-after-reboot", partial(system.booted, request))
+        return report.check("containerd-after-reboot", partial(system.containerd, edited=True))
+    report.check("system", partial(system.booted, request))
+    return report.check("containerd", partial(system.containerd, edited=False)) and report.check(
+        "containerd-after-gardener", system.edit_as_gardener_does
+    )
+
+
+def _check_installer(report: Report, entry: dict[str, Any], gpu_count: int | None) -> None:
+    tag = entry["tag"]
+    report.subject = {"installer": tag}
+    report.event("begin")
+    if gpu_count and (problem := hardware_problem(Machine())):
+        report.event("not-run", reason=problem)
+    if gpu_count and not Machine().gpus():
+        return
+    if report.check("import", partial(installer.import_image, tag, entry["digest"])):
+        report.check("handler", installer.handler_runs_a_container)
+        if gpu_count:
+            for kind in entry["module_types"]:
+                report.subject = {"installer": tag, "module_type": kind}
+                GpuTest(report, entry, kind, gpu_count).run()
+        else:
+            _check_without_gpu(report, tag, entry["module_types"])
+    report.subject = {"installer": tag}
+    report.event("end")
+
+
+def _check_without_gpu(report: Report, tag: str, module_types: list[str]) -> None:
+    pods: list[Container] = []
+
+    def start() -> str:
+        pods.append(stack.enter_context(installer.driver_pod(tag, "sleep", "infinity")))
+        return "the installer starts under the GPU Operator's mounts"
+
+    with ExitStack() as stack:
+        if report.check("pod", start):
+            report.check("user-space", partial(installer.user_space, pods[0]))
+            report.check("init-without-gpu", partial(installer.init_refuses, pods[0]))
+            for kind in module_types:
+                report.subject = {"installer": tag, "module_type": kind}
+                report.check("module", partial(installer.module_links, pods[0], kind))
+
+
+if __name__ == "__main__":
+    main()

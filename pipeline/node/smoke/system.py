@@ -1,0 +1,93 @@
+"""Checks of the node image alone."""
+
+import json
+import os
+import re
+import shutil
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pipeline.node.smoke import cri
+from pipeline.node.smoke.report import CheckError, require, run, wait_for
+
+WORKLOAD = "smoke.invalid/workload:1"
+RUNTIME = "/usr/bin/nvidia-container-runtime"
+_CONFIG = Path("/etc/containerd/config.toml")
+_REGISTRIES = "/etc/containerd/certs.d"
+_LABELS = Path("/etc/kubernetes/node-feature-discovery/features.d/gpubake")
+
+
+def booted(request: dict[str, Any]) -> str:
+    state = run("systemctl", "is-system-running", "--wait", check=False)
+    failed = re.findall(r"^\S+", run("systemctl", "--failed", "--no-legend", "--plain"), re.M)
+    require(state == "running", f"systemd is {state}: {'; '.join(map(_last_words, failed))}")
+    kernel = os.uname().release
+    require(kernel == request["kernel"], f"the kernel is {kernel}, not {request['kernel']}")
+    label = f"gpubake/os-version={request['os_version']}"
+    require(label in _LABELS.read_text().split(), f"{_LABELS} lacks {label}")
+
+    if "gpubake_usr_hash=" in Path("/proc/cmdline").read_text():
+        require("verified" in run("veritysetup", "status", "usr"), "/usr is not verified")
+        require(os.statvfs("/usr").f_flag & os.ST_RDONLY, "/usr is writable")
+    gibibytes = shutil.disk_usage("/").total / 2**30
+    require(gibibytes > request["volume_gib"] / 2, f"the root has not grown: {gibibytes:.1f} GiB")
+    firmware = "UEFI" if Path("/sys/firmware/efi").exists() else "BIOS"
+    return f"{kernel} booted under {firmware} with no failed unit and a root of {gibibytes:.0f} GiB"
+
+
+def containerd(*, edited: bool) -> str:
+    def is_up() -> dict[str, Any] | None:
+        state = run("systemctl", "is-active", "containerd", check=False)
+        require(state == "active", f"containerd is {state}: {_last_words('containerd')}")
+        try:
+            return cri.effective_config()
+        except CheckError as error:
+            require("not initialized" in str(error), f"{error}: {_last_words('containerd')}")
+            return None
+
+    config = wait_for(is_up, "containerd's CRI does not answer")
+    options = (config["containerd"]["runtimes"].get("nvidia") or {}).get("options") or {}
+    require(options.get("BinaryName") == RUNTIME, f"no `nvidia` handler runs {RUNTIME}")
+    require(options.get("SystemdCgroup"), "the `nvidia` handler does not use systemd's cgroups")
+    require(config["enableCDI"], "CDI is off")
+    if edited:
+        kept = config["registry"]["configPath"] == _REGISTRIES
+        require(kept, "Gardener's settings have no effect; a drop-in may replace the CRI section")
+    return "the running daemon has the `nvidia` handler and CDI"
+
+
+def edit_as_gardener_does() -> str:
+    """gardener-node-agent parses the file, sets these keys and writes it out anew."""
+    config = tomllib.loads(_CONFIG.read_text())
+    require(config.get("version") == 2, "this test knows only version 2 of config.toml")
+    section = ("plugins", "io.containerd.grpc.v1.cri")
+    for *path, key, value in (
+        ("imports", [*config.get("imports", []), "/etc/containerd/conf.d/*.toml"]),
+        (*section, "sandbox_image", WORKLOAD),
+        (*section, "registry", "config_path", _REGISTRIES),
+        (*section, "cni", "bin_dir", "/opt/cni/bin"),
+        (*section, "containerd", "runtimes", "runc", "options", "SystemdCgroup", True),
+    ):
+        table = config
+        for name in path:
+            table = table.setdefault(str(name), {})
+        table[str(key)] = value
+    _CONFIG.write_text("".join(f"{json.dumps(k)} = {_toml(v)}\n" for k, v in config.items()))
+    run("systemctl", "restart", "containerd", check=False)
+    return containerd(edited=True)
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _last_words(unit: str) -> str:
+    lines = run("journalctl", "--boot", "--output=cat", "--unit", unit).splitlines()
+    errors = [line for line in lines if re.search(r"error=|^containerd: |rror:", line)]
+    failures = [line for line in errors if "level=info" not in line and "cni" not in line]
+    return f"{unit}: {''.join((failures or lines)[-1:])[-400:]}"

@@ -1,0 +1,1 @@
+"""AWS: AMIs, instances, staged objects, and who owns them."""

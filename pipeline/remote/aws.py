@@ -1,0 +1,105 @@
+"""Clients for one region, and AWS's errors as ours."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from pipeline.host import interrupt
+from pipeline.model.errors import HostError, InputError
+
+T = TypeVar("T")
+
+POLL_SECONDS = 5.0
+CONSISTENCY_SECONDS = 300.0
+UPLOAD_THREADS = 32
+
+_SOLD_OUT = ("InsufficientInstanceCapacity", "Unsupported", "SpotMaxPriceTooLow")
+
+
+class AwsError(HostError):
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message, "Check the credentials, the IAM policy and the quotas.")
+        self.code = code
+
+    @property
+    def is_not_found(self) -> bool:
+        return "NotFound" in self.code or self.code in ("NoSuchKey", "InvalidAMIID.Unavailable")
+
+
+class NoCapacityError(AwsError):
+    pass
+
+
+@dataclass(frozen=True)
+class Identity:
+    account: str
+    arn: str
+
+
+class Aws:
+    def __init__(self, region: str | None) -> None:
+        with calling():
+            session = boto3.Session(region_name=region)
+            if not session.region_name:
+                raise InputError(
+                    "no AWS region is set", "Pass --region, or set AWS_DEFAULT_REGION."
+                )
+            self.region: str = session.region_name
+            config = Config(
+                retries={"mode": "standard", "max_attempts": 8},
+                max_pool_connections=UPLOAD_THREADS,
+                connect_timeout=10,
+                read_timeout=60,
+            )
+            self.ebs = session.client("ebs", config=config)
+            self.ec2 = session.client("ec2", config=config)
+            self._sts = session.client("sts", config=config)
+            # By default boto3 presigns with version 2, and for the global host.
+            is_own = session.client("s3").meta.endpoint_url.endswith(".amazonaws.com")
+            signing = Config(
+                signature_version="s3v4", s3={"addressing_style": "virtual" if is_own else "path"}
+            )
+            self.s3 = session.client("s3", config=config.merge(signing))
+        self.ec2.meta.events.register_first("needs-retry.ec2.RunInstances", _stop_if_sold_out)
+
+    def identity(self) -> Identity:
+        with calling():
+            answer = self._sts.get_caller_identity()
+        return Identity(answer["Account"], answer["Arn"])
+
+
+@contextmanager
+def calling() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        code, text = (error.response.get("Error", {}).get(key, "") for key in ("Code", "Message"))
+        raise AwsError(f"{error.operation_name}: {code}: {text}", str(code)) from None
+    except BotoCoreError as error:
+        raise AwsError(str(error)) from None
+
+
+def eventually(action: Callable[[], T]) -> T:
+    """AWS may deny for some minutes that something new exists."""
+    deadline = time.monotonic() + CONSISTENCY_SECONDS
+    while True:
+        try:
+            with calling():
+                return action()
+        except AwsError as error:
+            if not error.is_not_found or time.monotonic() > deadline:
+                raise
+        interrupt.sleep(POLL_SECONDS)
+
+
+def _stop_if_sold_out(response: tuple[Any, dict[str, Any]] | None = None, **_: Any) -> None:
+    """It comes as HTTP 500, which botocore would retry in the same zone."""
+    error = response[1].get("Error", {}) if response else {}
+    if error.get("Code") in _SOLD_OUT:
+        raise NoCapacityError(f"{error['Code']}: {error.get('Message')}", error["Code"])

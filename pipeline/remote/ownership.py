@@ -1,0 +1,52 @@
+"""The tags that everything temporary gets as it is created. Nothing without them is removed."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
+
+OWNER, RUN, EXPIRES = "gpubake:owner", "gpubake:run", "gpubake:expires"
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
+
+# In the order in which they can be removed.
+Kind = Literal["instance", "ami", "snapshot", "object"]
+KINDS: tuple[Kind, ...] = ("instance", "ami", "snapshot", "object")
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: Kind
+    id: str
+    owner: str
+    run: str
+    expires: datetime
+
+    @classmethod
+    def if_ours(cls, kind: Kind, name: str, tags: Mapping[str, str]) -> "Resource | None":
+        try:
+            expires = datetime.strptime(tags[EXPIRES], _TIME).replace(tzinfo=UTC)
+            return cls(kind, name, tags[OWNER], tags[RUN], expires)
+        except (KeyError, ValueError):
+            return None
+
+
+@dataclass
+class Owner:
+    """One run. It remembers what it made, since a search by tag may not find that yet."""
+
+    arn: str
+    run: str
+    expires: datetime
+    made: list[Resource] = field(default_factory=list)
+    attempted: bool = False
+
+    def tags(self, expires: datetime | None = None) -> dict[str, str]:
+        self.attempted = True
+        # S3 allows fewer characters in a tag than an ARN may have.
+        owner = re.sub(r"[^\w+=.:/@-]", "_", self.arn)[:256]
+        return {OWNER: owner, RUN: self.run, EXPIRES: f"{expires or self.expires:{_TIME}}"}
+
+    def remember(self, kind: Kind, name: str) -> str:
+        self.made.append(Resource(kind, name, self.arn, self.run, self.expires))
+        return name

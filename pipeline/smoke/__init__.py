@@ -1,0 +1,1 @@
+"""Runs each pair, in a VM or on cloud GPUs, and turns what it did into evidence."""

@@ -1,0 +1,224 @@
+"""The smoke test on EC2. Trouble with AWS is never the pair's fault, so it is `not-run`."""
+
+import re
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from pipeline.host import interrupt
+from pipeline.host.files import sha256_of_file, write_file
+from pipeline.host.progress import activity
+from pipeline.host.workspace import Workspace
+from pipeline.model.catalog import Ec2Table
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.manifest import Evidence
+from pipeline.model.smoke import SmokeSettings
+from pipeline.node.smoke.bootstrap import UNREACHABLE
+from pipeline.project import shipped
+from pipeline.project.dist import Dist
+from pipeline.project.reading import read_document
+from pipeline.remote import amis, aws, instances, sweep
+from pipeline.remote.aws import Aws
+from pipeline.remote.instances import InstanceType
+from pipeline.remote.ownership import Owner
+from pipeline.remote.staging import Staging
+from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, not_run, parse_events
+from pipeline.smoke.launches import Launch, plan_launches
+from pipeline.smoke.payload import VOLUME_GIB, user_data, verified, write_payload
+from pipeline.smoke.targets import Target
+
+_UPLOAD_MINUTES = 60
+_SLACK_MINUTES = 10
+_SHUT_ITSELF_DOWN = "Client.InstanceInitiatedShutdown"
+
+
+@dataclass(frozen=True)
+class Ec2Plan:
+    launches: list[Launch]
+    notes: list[str]
+    obstacle: HostError | None = None
+
+
+@dataclass(frozen=True)
+class _Staged:
+    ami: str
+    payloads: dict[str, tuple[str, str]]  # by installer tag: object key, SHA-256
+
+
+def plan_ec2(
+    cloud: Aws, targets: Sequence[Target], settings: SmokeSettings, *, again: bool
+) -> Ec2Plan:
+    try:
+        offered = instances.gpu_types(cloud)
+    except HostError as error:
+        blocked = [
+            Launch(target, kind, ())
+            for target in targets
+            for kind in target.installer.module_types
+            if again or settings.instance_type or not has_passed(target, "gpu", kind)
+        ]
+        return Ec2Plan(blocked, [], error)
+    families = read_document(shipped.IMAGES / "ec2.yaml").validate(Ec2Table).families
+    launches, notes = plan_launches(targets, offered, families, settings.instance_type, again=again)
+    if len(launches) > settings.max_instances:
+        raise InputError(
+            f"this would launch {len(launches)} instances, and the cap is {settings.max_instances}",
+            "Choose pairs with --os and --driver, or raise --max-instances.",
+        )
+    return Ec2Plan(launches, notes)
+
+
+class Ec2Test:
+    def __init__(
+        self, cloud: Aws, settings: SmokeSettings, dist: Dist, workspace: Workspace
+    ) -> None:
+        assert settings.bucket, "checked with the flags"
+        self._cloud = cloud
+        self._settings = settings
+        self._dist = dist
+        self._workspace = workspace
+        self._staging = Staging(cloud, settings.bucket)
+        self._evidence: list[Evidence] = []
+
+    def run(self, plan: Ec2Plan) -> list[Evidence]:
+        by_image: dict[str, list[Launch]] = {}
+        for launch in plan.launches:
+            if launch.candidates:
+                by_image.setdefault(launch.target.image.id, []).append(launch)
+            else:
+                cause = plan.obstacle.message if plan.obstacle else "no type in this region fits"
+                self._record(launch, None, [not_run(cause)])
+        for launches in by_image.values():
+            self._test_image(launches)
+        return self._evidence
+
+    def _test_image(self, launches: list[Launch]) -> None:
+        image = launches[0].target.image
+        verified(self._dist.folder / image.file, image.sha256)
+        minutes = _UPLOAD_MINUTES + len(launches) * (self._settings.max_minutes + _SLACK_MINUTES)
+        owner = None
+        try:
+            try:
+                owner = Owner(self._cloud.identity().arn, uuid.uuid4().hex[:12], _in(minutes))
+                subnets = instances.subnets(self._cloud, self._settings.subnet)
+                staged = self._stage(launches, owner)
+            except HostError as error:
+                for launch in launches:
+                    self._record(launch, launch.candidates[0], [not_run(error.message)])
+                return
+            with interrupt.thread_pool(self._workspace.slots.count) as pool:
+                list(pool.map(partial(self._test, owner, subnets, staged), launches))
+        finally:
+            if owner and owner.attempted:
+                with activity(self._workspace.progress, f"clean up after {image.id}"):
+                    sweep.clean_up(self._cloud, self._staging, owner)
+
+    def _stage(self, launches: list[Launch], owner: Owner) -> _Staged:
+        image, payloads = launches[0].target.image, {}
+        for installer in {x.target.installer.tag: x.target.installer for x in launches}.values():
+            with (
+                activity(self._workspace.progress, f"stage {installer.tag}"),
+                self._workspace.folder() as folder,
+            ):
+                write_payload(self._dist, [installer], folder / "payload")
+                key = self._staging.upload(owner, f"{installer.tag}.tar", folder / "payload")
+                payloads[installer.tag] = key, sha256_of_file(folder / "payload")
+        with activity(self._workspace.progress, f"register {image.id}"):
+            snapshot = amis.upload(self._cloud, self._dist.folder / image.file, image.sha256, owner)
+            return _Staged(amis.register(self._cloud, snapshot, image.id, owner), payloads)
+
+    def _test(self, owner: Owner, subnets: dict[str, str], staged: _Staged, launch: Launch) -> None:
+        chosen, logs = launch.candidates[0], ""
+        stem = self._staging.key(owner, uuid.uuid4().hex[:12])
+        with activity(self._workspace.progress, f"smoke {launch}"):
+            try:
+                chosen, instance = self._launch(launch, owner, subnets, staged, stem)
+                try:
+                    events = self._await(instance, stem)
+                    logs = self._logs(instance, stem)
+                finally:
+                    with suppress(HostError):  # the clean-up tries again, and reports
+                        instances.terminate(self._cloud, instance)
+            except HostError as error:
+                events = [not_run(error.message)]
+        if unreachable := re.search(f"{UNREACHABLE}.*", logs):
+            events.append(not_run(unreachable[0].strip()))
+        self._record(launch, chosen, events, logs)
+
+    def _launch(
+        self, launch: Launch, owner: Owner, subnets: dict[str, str], staged: _Staged, stem: str
+    ) -> tuple[InstanceType, str]:
+        minutes, installer = self._settings.max_minutes, launch.target.installer
+        key, sha256 = staged.payloads[installer.tag]
+        refusals = []
+        for candidate in launch.candidates:
+            for subnet in instances.subnets_offering(self._cloud, candidate.name, subnets):
+                interrupt.check()
+                data = user_data(
+                    launch.target.image,
+                    [(installer, [launch.module_type])],
+                    reboot=False,
+                    gpu_count=candidate.gpus,
+                    minutes=minutes,
+                    payload_sha256=sha256,
+                    **self._staging.links(owner, key, stem, minutes + _SLACK_MINUTES),
+                )
+                request = instances.Request(
+                    staged.ami, candidate.name, subnet, data, VOLUME_GIB, self._settings.spot
+                )
+                try:
+                    return candidate, instances.launch(
+                        self._cloud, request, owner, _in(minutes + _SLACK_MINUTES)
+                    )
+                except aws.NoCapacityError as error:
+                    refusals.append(error.message)
+        names = ", ".join(candidate.name for candidate in launch.candidates)
+        raise HostError(
+            f"no capacity for {names} in any zone: {''.join(refusals[-1:]) or 'not offered'}"
+        )
+
+    def _await(self, instance: str, stem: str) -> list[Event]:
+        deadline = time.monotonic() + self._settings.max_minutes * 60
+        while True:
+            # In this order: a guest reports and then ends, perhaps between the two calls.
+            ending = instances.ending(self._cloud, instance)
+            if (report := self._staging.read(f"{stem}.result")) is not None:
+                return parse_events(report)
+            if ending == _SHUT_ITSELF_DOWN:
+                return [crash("the instance shut down without a result")]
+            if ending:
+                return [not_run(f"EC2 ended the instance: {ending}")]
+            if time.monotonic() > deadline:
+                return [crash(f"no result within {self._settings.max_minutes} minutes")]
+            interrupt.sleep(aws.POLL_SECONDS)
+
+    def _logs(self, instance: str, stem: str) -> str:
+        console = journal = ""
+        with suppress(HostError):
+            console = instances.console(self._cloud, instance)
+        with suppress(HostError):
+            journal = self._staging.read(f"{stem}.log") or ""
+        return f"== console\n{console}\n== journal, with the kernel's log\n{journal}"
+
+    def _record(
+        self, launch: Launch, chosen: InstanceType | None, events: list[Event], logs: str = ""
+    ) -> None:
+        target, name = launch.target, chosen.name if chosen else None
+        facts = {"gpu_model": chosen.gpu if chosen else None, "instance_type": name}
+        evidence = evidence_of("gpu", target, launch.module_type, events, **facts)
+        if logs and evidence.result != "passed":
+            log = (
+                f"logs/smoke-{target.image.id}-{target.pair.driver}-{launch.module_type}-{name}.log"
+            )
+            write_file(self._dist.folder / log, logs)
+            evidence = evidence.model_copy(update={"log": log})
+        self._dist.record([evidence])
+        self._evidence.append(evidence)
+
+
+def _in(minutes: int) -> datetime:
+    return datetime.now(UTC) + timedelta(minutes=minutes)

@@ -1,0 +1,43 @@
+"""A manifest's evidence as JUnit XML, which CI systems show."""
+
+import re
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from pipeline.model.manifest import Evidence, Manifest, Pair
+
+
+def render_junit(manifest: Manifest) -> str:
+    root = Element("testsuites", name=manifest.name)
+    for pair in manifest.pairs:
+        root.extend(_suite(pair, evidence) for evidence in pair.evidence)
+    indent(root)
+    # A console's control characters are not allowed in XML, even escaped.
+    text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _suite(pair: Pair, evidence: Evidence) -> Element:
+    parts = (evidence.level, pair.image, pair.driver, evidence.module_type, evidence.instance_type)
+    name = " ".join(part for part in parts if part)
+    suite = Element("testsuite", name=name, timestamp=f"{evidence.time:%Y-%m-%dT%H:%M:%S}")
+
+    def case(title: str, outcome: str, text: str) -> None:
+        element = SubElement(SubElement(suite, "testcase", classname=name, name=title), outcome)
+        element.text = text
+        if outcome != "system-out":
+            element.set("message", text)
+
+    if evidence.result == "not-run":
+        case("run", "skipped", evidence.reason or "")
+    else:
+        for check in evidence.checks:
+            case(check.name, "failure" if check.result == "failed" else "system-out", check.detail)
+        if evidence.result == "failed" and suite.find("*/failure") is None:
+            case("run", "failure", evidence.reason or "")
+    for attribute, path in (
+        ("tests", "testcase"),
+        ("failures", "*/failure"),
+        ("skipped", "*/skipped"),
+    ):
+        suite.set(attribute, str(len(suite.findall(path))))
+    return suite

@@ -1,0 +1,142 @@
+"""Boots an overlay of a disk in QEMU. The guest can reach nothing outside it."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pipeline.host import process
+from pipeline.model.errors import HostError
+from pipeline.smoke.payload import VOLUME_GIB
+
+Accelerator = Literal["kvm", "tcg"]
+Firmware = Literal["bios", "uefi"]
+
+PROCESSORS = 2
+SILENCE_SECONDS = 600
+_KVM_TRIAL_SECONDS = 20
+# Emulated, the "fast" string instructions move a byte at a time, and a fifth page level costs too.
+_CPUS = {"kvm": "max", "tcg": "max,erms=off,fsrm=off,la57=off"}
+_OVMF = Path("/usr/share/OVMF")
+_PANIC = re.compile(r"Kernel panic - not syncing.*|gpubake: cannot boot.*")
+
+
+@dataclass(frozen=True)
+class Guest:
+    """Its files are in `folder` under fixed names, so no path of the user's meets QEMU's commas."""
+
+    folder: Path
+    accelerator: Accelerator
+    bus: Literal["virtio-blk-pci", "nvme"] = "virtio-blk-pci"
+    network_options: str = ""
+
+    def prepare(self, disk: Path, user_data: str, payload: Path | None = None) -> None:
+        (self.folder / "disk.raw").symlink_to(disk.absolute())
+        create = ["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", "disk.raw"]
+        process.run([*create, "overlay.qcow2", f"{VOLUME_GIB}G"], cwd=self.folder)
+        (self.folder / "seed").mkdir()
+        (self.folder / "seed/meta-data").write_text("instance-id: smoke\nlocal-hostname: smoke\n")
+        (self.folder / "seed/user-data").write_text(user_data)
+        if payload:
+            (self.folder / "payload.tar").symlink_to(payload.absolute())
+
+    def console(self) -> str:
+        return self._read("console.log")
+
+    def reported(self) -> str:
+        return self._read("report.log")
+
+    def run(self, firmware: Firmware) -> str | None:
+        """Until it powers off or reboots. Returns why, if it had to be stopped before that."""
+        heard, heard_at, checked_at = self.reported(), time.monotonic(), 0.0
+        trouble: str | None = None
+
+        def is_lost() -> bool:
+            nonlocal heard, heard_at, checked_at, trouble
+            if (now := time.monotonic()) - checked_at > 1:
+                checked_at = now
+                if (reported := self.reported()) != heard:
+                    heard, heard_at = reported, now
+                if panic := _PANIC.search(self.console()):
+                    trouble = panic[0].strip()
+                elif now - heard_at > SILENCE_SECONDS:
+                    trouble = f"it hung: no word from it in {SILENCE_SECONDS:.0f} s"
+            return trouble is not None
+
+        self._start(firmware, is_lost)
+        return trouble
+
+    def reaches_init(self) -> bool:
+        deadline = time.monotonic() + _KVM_TRIAL_SECONDS
+
+        def has_init() -> bool:
+            return "systemd[1]" in self.console()
+
+        self._start(
+            "bios",
+            lambda: has_init() or "KVM" in self._read("qemu.log") or time.monotonic() > deadline,
+        )
+        return has_init()
+
+    def _start(self, firmware: Firmware, until: Callable[[], bool]) -> None:
+        command = ["qemu-system-x86_64", *self._options(), *self._firmware(firmware)]
+        log = self.folder / "qemu.log"
+        try:
+            process.run(command, cwd=self.folder, log=log, until=until, timeout=24 * 3600)
+        except process.CommandError as error:
+            raise HostError(f"QEMU failed: {error.message}", "Run `gpubake doctor`.") from None
+
+    def _options(self) -> list[str]:
+        options = [
+            "-accel",
+            self.accelerator,
+            "-cpu",
+            _CPUS[self.accelerator],
+            "-machine",
+            "q35",
+            "-m",
+            "2048",
+        ]
+        options += ["-smp", str(PROCESSORS), "-nodefaults", "-display", "none", "-no-reboot"]
+        # A card on a closed network, since a node does not finish booting without an address.
+        options += ["-nic", f"user,model=virtio-net-pci,restrict=on{self.network_options}"]
+        for name in ("console", "report"):
+            options += ["-chardev", f"file,id={name},path={name}.log,append=on"]
+            options += ["-serial", f"chardev:{name}"]
+        options += ["-drive", "if=none,id=system,format=qcow2,cache=unsafe,file=overlay.qcow2"]
+        options += ["-device", f"{self.bus},drive=system,serial=system,bootindex=0"]
+        options += ["-drive", "if=virtio,driver=vvfat,dir=seed,label=CIDATA,read-only=on"]
+        if (self.folder / "payload.tar").exists():
+            options += ["-drive", "if=none,id=payload,format=raw,read-only=on,file=payload.tar"]
+            options += ["-device", "virtio-blk-pci,drive=payload,serial=payload"]
+        return options
+
+    def _firmware(self, firmware: Firmware) -> Sequence[str]:
+        if firmware == "bios":
+            return ()
+        code = _OVMF / "OVMF_CODE_4M.fd"
+        if not code.exists():
+            raise HostError(f"{code} is missing", "sudo apt-get install ovmf")
+        shutil.copyfile(_OVMF / "OVMF_VARS_4M.fd", self.folder / "vars.fd")
+        flash = "if=pflash,format=raw"
+        return "-drive", f"{flash},read-only=on,file={code}", "-drive", f"{flash},file=vars.fd"
+
+    def _read(self, name: str) -> str:
+        path = self.folder / name
+        return path.read_text(errors="replace") if path.exists() else ""
+
+
+def best_accelerator(disk: Path, folder: Path) -> Accelerator:
+    """KVM only after a boot with it: on some hosts /dev/kvm opens and guests then stall."""
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "tcg"
+    guest = Guest(folder, "kvm")
+    guest.prepare(disk, "")
+    try:
+        return "kvm" if guest.reaches_init() else "tcg"
+    except HostError:
+        return "tcg"

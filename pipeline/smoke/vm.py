@@ -1,0 +1,121 @@
+"""The smoke test in QEMU. One guest serves all the drivers of an image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.host import interrupt
+from pipeline.host.progress import activity
+from pipeline.host.workspace import Workspace
+from pipeline.model.manifest import Evidence
+from pipeline.project.dist import Dist
+from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, parse_events
+from pipeline.smoke.payload import user_data, verified, write_payload
+from pipeline.smoke.qemu import PROCESSORS, Accelerator, Guest, best_accelerator
+from pipeline.smoke.targets import Target
+
+
+def pending_in_vm(targets: Sequence[Target]) -> list[Target]:
+    return [
+        target
+        for target in targets
+        if not all(has_passed(target, "vm", kind) for kind in target.installer.module_types)
+    ]
+
+
+def smoke_in_vms(targets: Sequence[Target], dist: Dist, workspace: Workspace) -> list[Evidence]:
+    by_image: dict[str, list[Target]] = {}
+    for target in targets:
+        by_image.setdefault(target.image.id, []).append(target)
+    if not by_image:
+        return []
+    disks = {
+        t.image.id: verified(dist.folder / t.image.file, t.image.sha256)
+        for t, *_ in by_image.values()
+    }
+    with workspace.folder() as folder:
+        accelerator = best_accelerator(next(iter(disks.values())), folder)
+    if accelerator == "tcg":
+        workspace.progress.note("KVM does not work here, so guests are emulated and slow")
+
+    def test(image_id: str) -> list[Evidence]:
+        with activity(workspace.progress, f"smoke {image_id}"):
+            evidence = _ImageTest(
+                by_image[image_id], disks[image_id], dist, workspace, accelerator
+            ).run()
+        dist.record(evidence)
+        return evidence
+
+    with interrupt.thread_pool(max(1, workspace.slots.count // PROCESSORS)) as pool:
+        return [entry for evidence in pool.map(test, by_image) for entry in evidence]
+
+
+class _ImageTest:
+    def __init__(
+        self,
+        targets: list[Target],
+        disk: Path,
+        dist: Dist,
+        workspace: Workspace,
+        accelerator: Accelerator,
+    ) -> None:
+        self._targets = targets
+        self._image = targets[0].image
+        self._disk = disk
+        self._dist = dist
+        self._workspace = workspace
+        self._accelerator: Accelerator = accelerator
+        self._log = f"logs/smoke-{self._image.id}.log"
+
+    def run(self) -> list[Evidence]:
+        self._dist.logs.mkdir(exist_ok=True)
+        (self._dist.folder / self._log).write_text("")
+        events: list[Event] = []
+        verdicts: dict[str, list[Event]] = {}
+        waiting = {target.installer.tag: target for target in self._targets}
+        with self._workspace.folder() as folder:
+            write_payload(self._dist, [t.installer for t in self._targets], folder / "payload.tar")
+            while waiting:
+                # The reboot says nothing of a driver, so once is enough.
+                heard, trouble = self._boot(
+                    list(waiting.values()), folder / "payload.tar", not events
+                )
+                events += heard
+                begun = [event["installer"] for event in heard if event["event"] == "begin"]
+                ended = [event["installer"] for event in heard if event["event"] == "end"]
+                at_fault = [tag for tag in begun if tag not in ended] or (
+                    [] if ended else list(waiting)
+                )
+                if trouble:
+                    events += [crash(trouble, tag) for tag in at_fault]
+                for tag in (*ended, *at_fault):
+                    del waiting[tag]
+                    verdicts[tag] = list(events)
+        return [
+            evidence_of("vm", target, kind, verdicts[target.installer.tag], log=self._log)
+            for target in self._targets
+            for kind in target.installer.module_types
+        ]
+
+    def _boot(
+        self, targets: list[Target], payload: Path, reboot: bool
+    ) -> tuple[list[Event], str | None]:
+        installers = [(target.installer, target.installer.module_types) for target in targets]
+        with self._workspace.folder() as folder:
+            guest = Guest(folder, self._accelerator)
+            guest.prepare(self._disk, user_data(self._image, installers, reboot=reboot), payload)
+            try:
+                trouble = guest.run("bios")
+                # The second half runs under UEFI, so that both ways to boot are seen to work.
+                if not trouble and _last(parse_events(guest.reported())) == "reboot":
+                    trouble = guest.run("uefi")
+            finally:
+                with (self._dist.folder / self._log).open("a") as log:
+                    log.write(guest.console())
+            events = parse_events(guest.reported())
+        if not trouble and _last(events) != "done":
+            trouble = "it stopped before the test was over"
+        return events, trouble
+
+
+def _last(events: Sequence[Event]) -> str | None:
+    return events[-1]["event"] if events else None

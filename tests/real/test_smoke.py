@@ -1,0 +1,152 @@
+"""The smoke test in real guests."""
+
+import base64
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from pipeline.host.cache import Cache
+from pipeline.host.mirrors import Mirrors
+from pipeline.host.sandbox import Sandbox
+from pipeline.host.workspace import open_workspace
+from pipeline.model.lock import Lock
+from pipeline.smoke.evidence import REQUIRED, evidence_of, parse_events
+from pipeline.smoke.payload import user_data, write_payload
+from pipeline.smoke.qemu import Guest
+from pipeline.smoke.targets import targets_of
+from tests.conftest import Notes
+from tests.support.builds import build
+from tests.support.dists import with_changed_installers
+
+TESTS = Path(__file__).parents[1]
+
+
+def before_the_test(guest, command):
+    """Beside the user data, which stays as the product wrote it."""
+    (guest.folder / "seed/vendor-data").write_text(
+        f"#cloud-config\n{json.dumps({'bootcmd': [command]})}"
+    )
+
+
+def copy_of(quickstart, folder, files=None):
+    (pair,) = quickstart.manifest["pairs"]
+    return with_changed_installers(quickstart.dist, pair, folder / "dist", {"copy": files or {}})
+
+
+def test_the_quick_start_gets_vm_evidence(quickstart, shared_cache):
+    smoked = build(quickstart.folder, shared_cache, task="smoke")
+    assert smoked.code == 0, smoked.output
+    runs = [e for e in smoked.manifest["pairs"][0]["evidence"] if e["level"] != "static"]
+    assert [(e["level"], e["result"], e["module_type"]) for e in runs] == [
+        ("vm", "passed", "open"),
+        ("vm", "passed", "proprietary"),
+    ]
+    details = {check["name"]: check["detail"] for check in runs[0]["checks"]}
+    assert "No NVIDIA GPU found" in details["module"]
+    assert ("under BIOS" in details["system"], "under UEFI" in details["system-after-reboot"]) == (
+        True,
+        True,
+    )
+    assert smoked.peak_mb < 300
+
+    assert build(quickstart.folder, shared_cache).manifest == smoked.manifest
+    assert build(quickstart.folder, shared_cache, task="smoke").steps == []
+
+
+@pytest.mark.full
+def test_a_broken_containerd_configuration_fails(quickstart, shared_cache, tmp_path):
+    files = quickstart.inputs() | {
+        "features/site/info.yaml": "type: element",
+        "features/site/file.include/etc/containerd/conf.d/99.toml": "version = 4",
+    }
+    files["matrix.yaml"] = files["matrix.yaml"].replace("aws-gardener", "aws-gardener-site")
+    assert build(tmp_path, shared_cache, files, task="lock").code == 0
+    assert build(tmp_path, shared_cache).code == 0
+    smoked = build(tmp_path, shared_cache, task="smoke")
+    reason = smoked.manifest["pairs"][0]["evidence"][-1]["reason"]
+    assert smoked.code == 1
+    assert reason.startswith("containerd-after-gardener: ")
+    assert "version" in reason, reason
+
+
+@pytest.fixture
+def simulated_gpu(quickstart, shared_cache, tmp_path):
+    (installer,) = quickstart.manifest["installers"]
+    (kernel,) = Lock.model_validate_json(quickstart.inputs()["matrix.lock"]).kernels.values()
+    for name in ("real", "out"):
+        (tmp_path / name).mkdir()
+    quickstart.unpack_installer(installer, tmp_path / "real")
+    nvml = tmp_path / "real/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
+    with open_workspace(Cache(shared_cache), Mirrors({}, {}), 2, Notes()) as workspace:
+        Sandbox(
+            workspace.root(kernel.image + kernel.build, lambda pin: []),
+            read={"/source": TESTS / "simulated_gpu", "/real-nvml": nvml},
+            write={"/out": tmp_path / "out"},
+            env={"KERNEL": kernel.release, "DRIVER_VERSION": installer["driver"]},
+        ).run(["bash", "/source/build.sh"])
+    return tmp_path / "out"
+
+
+@pytest.mark.full
+def test_a_simulated_gpu_reaches_containers_and_is_never_gpu_evidence(
+    quickstart, simulated_gpu, tmp_path
+):
+    layer = simulated_gpu / "layer"
+    files = {str(p.relative_to(layer)): p.read_bytes() for p in layer.rglob("*") if p.is_file()}
+    dist = copy_of(quickstart, tmp_path, files)
+    (target,) = targets_of(dist.built_manifest(), (), ())
+    write_payload(dist, [target.installer], tmp_path / "payload")
+
+    (tmp_path / "guest").mkdir()
+    guest = Guest(tmp_path / "guest", "tcg")
+    script = user_data(target.image, [(target.installer, ["open"])], reboot=False, gpu_count=1)
+    guest.prepare(dist.folder / target.image.file, script, tmp_path / "payload")
+    module = base64.b64encode((simulated_gpu / "fake_pci.ko").read_bytes()).decode()
+    before_the_test(guest, f"echo {module} | base64 -d >/run/pci.ko && insmod /run/pci.ko")
+    assert guest.run("bios") is None
+
+    evidence = evidence_of("gpu", target, "open", parse_events(guest.reported()))
+    failed = {check.name: check.detail for check in evidence.checks if check.result == "failed"}
+    assert list(failed) == ["cuda"], failed
+    assert "cuInit failed" in failed["cuda"]
+    assert {check.name for check in evidence.checks} == set(REQUIRED["gpu"])
+    assert (evidence.result, "not a real one" in evidence.reason) == ("not-run", True)
+
+
+@pytest.mark.full
+def test_the_uploaded_blocks_boot_and_report_that_there_is_no_gpu(
+    quickstart, cloud, gpubake, here, monkeypatch
+):
+    dist = copy_of(quickstart, here)
+    manifest = dist.built_manifest()
+    only_open = manifest.installers[0].model_copy(update={"module_types": ("open",)})
+    dist.manifest_path.write_text(manifest.model_copy(update={"installers": (only_open,)}).render())
+    port = cloud.url.rpartition(":")[2]
+    relay = shlex.join([sys.executable, str(TESTS / "support/relay.py"), port])
+    guest = Guest(here / "guest", "tcg", "nvme", f",guestfwd=tcp:10.0.2.100:80-cmd:{relay}")
+
+    def boot(launch):
+        guest.folder.mkdir()
+        cloud.write_disk(launch["ImageId"], here / "volume.raw")
+        guest.prepare(here / "volume.raw", launch["script"])
+        # The signed links name the host's loopback, so the guest's own must lead there.
+        before_the_test(
+            guest,
+            f"systemd-run --no-block -p DefaultDependencies=no "
+            f"socat TCP-LISTEN:{port},bind=127.0.0.1,fork TCP:10.0.2.100:80",
+        )
+        guest.run("uefi")
+
+    cloud.on_launch = boot
+    monkeypatch.setattr("pipeline.remote.aws.POLL_SECONDS", 2)
+    run = gpubake("smoke", "--on", "ec2", "--bucket", "staging", "--max-minutes", "12")
+
+    (evidence,) = dist.built_manifest().pairs[0].evidence
+    assert (run.code, evidence.result) == (3, "not-run"), guest.console()[-3000:]
+    assert evidence.reason == "the machine has no NVIDIA GPU"
+    assert [check.result for check in evidence.checks] == ["passed"] * 3
+    assert "Started run-" in (dist.folder / evidence.log).read_text(), "the power-off timer"
+    assert cloud.remaining() == []

@@ -1,0 +1,273 @@
+"""`smoke --on ec2` and `sweep`. A stand-in reports in the guest's place."""
+
+import json
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from xml.etree import ElementTree
+
+import pytest
+
+from pipeline.smoke.evidence import REQUIRED
+from tests.support.aws import report, tags_of
+from tests.support.dists import GPUS, made_up
+from tests.support.files import REPOSITORY
+
+pytestmark = pytest.mark.slow
+
+SMOKE = ("smoke", "--on", "ec2", "--bucket", "staging")
+SWEEP = ("sweep", "--bucket", "staging")
+SOLD_OUT = ("InsufficientInstanceCapacity", 500)
+BLOCKS = 4
+SMALL_VOLUMES = f"""
+from pipeline.remote import amis, aws
+from pipeline.cli.program import main
+amis.BLOCKS_PER_GIB, aws.POLL_SECONDS = {BLOCKS}, 0.02
+main()
+"""
+
+
+def checks(failing=None):
+    events = [
+        {"event": "check", "name": n, "passed": n != failing, "detail": "seen"}
+        for n in REQUIRED["gpu"]
+    ]
+    return [*events, {"event": "ready", "uptime": 21.5}]
+
+
+@pytest.fixture
+def dist(here, cloud, monkeypatch):
+    cloud.blocks_per_gib = BLOCKS
+    monkeypatch.setattr("pipeline.remote.amis.BLOCKS_PER_GIB", BLOCKS)
+    cloud.on_launch = lambda launch: report(launch, checks())
+    return made_up(here / "dist")
+
+
+def runs(dist):
+    return [evidence for pair in dist.built_manifest().pairs for evidence in pair.evidence]
+
+
+def test_a_pass_is_gpu_evidence_and_leaves_nothing(dist, cloud, gpubake, tmp_path):
+    assert gpubake(*SMOKE, "--spot").code == 0
+    (evidence,), (launch,) = runs(dist), cloud.launches
+    facts = (evidence.level, evidence.result, evidence.gpu_model, evidence.instance_type)
+    assert (*facts, evidence.boot_to_ready_seconds) == ("gpu", "passed", "T4", "g4dn.xlarge", 21.5)
+
+    assert cloud.amis[launch["ImageId"]]["BootMode"] == "uefi-preferred"
+    assert launch["InstanceInitiatedShutdownBehavior"] == "terminate"
+    assert launch["InstanceMarketOptions.MarketType"] == "spot"
+    assert (launch["request"]["minutes"], launch["request"]["gpu_count"]) == (30, 1)
+    assert set(tags_of(launch)) == {"gpubake:owner", "gpubake:run", "gpubake:expires"}
+    assert not [key for key in launch if re.match("KeyName|IamInstanceProfile|SecurityGroup", key)]
+    cloud.write_disk(launch["ImageId"], tmp_path / "volume")
+    disk = (dist.folder / "images/node.raw").read_bytes()
+    assert (tmp_path / "volume").read_bytes() == disk.ljust(BLOCKS << 19, b"\0")
+
+    policy = re.search(r"```json\n(.*?)```", (REPOSITORY / "docs/ec2.md").read_text(), re.S)[1]
+    allowed = {
+        action for statement in json.loads(policy)["Statement"] for action in statement["Action"]
+    }
+    implied = {"ec2:CreateTags", "s3:PutObjectTagging"}
+    assert (set(cloud.calls) | implied) - {"sts:GetCallerIdentity"} == allowed
+    assert cloud.remaining() == []
+
+
+def test_only_an_identical_run_is_skipped(dist, cloud, gpubake):
+    for arguments in (
+        [],
+        [],
+        ["--instance-type", "g4dn.xlarge"],
+        ["--instance-type", "g5.xlarge"],
+        ["--again"],
+    ):
+        assert gpubake(*SMOKE, *arguments).code == 0
+    assert [launch["InstanceType"] for launch in cloud.launches] == [
+        "g4dn.xlarge",
+        "g5.xlarge",
+        "g4dn.xlarge",
+    ]
+    assert sorted(evidence.gpu_model for evidence in runs(dist)) == ["A10G", "T4"]
+
+
+def test_a_failure_keeps_its_cause_and_its_logs(dist, cloud, gpubake):
+    cloud.on_launch = lambda launch: report(launch, checks(failing="cuda"))
+    assert gpubake(*SMOKE).code == 1
+    (evidence,) = runs(dist)
+    assert (evidence.result, evidence.reason) == ("failed", "cuda: seen")
+    assert re.search(r"(?s)== console\n.+kernel: the log", (dist.folder / evidence.log).read_text())
+    assert (
+        ElementTree.parse(dist.folder / "junit.xml").find("*/*[@name='cuda']/failure") is not None
+    )
+    assert cloud.remaining() == []
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--dry"])
+def test_a_dry_run_lists_launches_and_only_reads(dist, cloud, gpubake, flag):
+    made_up(dist.folder, kinds=("open", "proprietary"))
+    asked = ("--instance-type", "p3dn.24xlarge", "--instance-type", "g6.xlarge")
+    run = gpubake(*SMOKE, *asked, flag, "--json")
+    assert [(x["module_type"], x["instance_types"]) for x in json.loads(run.out)["launches"]] == [
+        ("open", ["g6.xlarge", "g6.2xlarge", "g6.4xlarge"]),
+        ("proprietary", ["p3dn.24xlarge"]),
+        ("proprietary", ["g6.xlarge", "g6.2xlarge", "g6.4xlarge"]),
+    ]
+    assert "do not support the V100" in run.err
+    assert set(cloud.calls) == {"ec2:DescribeInstanceTypes"}
+
+
+def test_no_type_with_nvswitches_is_chosen_unasked(dist, cloud, gpubake):
+    made_up(dist.folder, gpus={"10de:20b0": GPUS["10de:20b0"]})
+    assert gpubake(*SMOKE).code == 3
+    assert (runs(dist)[0].reason, cloud.launches) == ("no type in this region fits", [])
+
+
+def test_the_cap_on_instances_holds_before_any_launch(dist, cloud, gpubake):
+    made_up(dist.folder, drivers=("535", "550"))
+    run = gpubake(*SMOKE, "--max-instances", "1")
+    assert (run.code, "would launch 2 instances" in run.err, cloud.remaining()) == (2, True, [])
+
+
+def test_with_no_capacity_other_zones_and_then_other_types_are_tried(dist, cloud, gpubake):
+    cloud.faults["RunInstances"] = [SOLD_OUT]
+    assert gpubake(*SMOKE).code == 0
+    cloud.faults["RunInstances"] = [SOLD_OUT] * 6
+    assert gpubake(*SMOKE, "--again").code == 0
+    assert [launch["InstanceType"] for launch in cloud.launches] == ["g4dn.xlarge", "g6.xlarge"]
+
+
+@pytest.mark.parametrize(
+    ("action", "faults"),
+    [
+        ("RunInstances", [SOLD_OUT] * 99),
+        ("RunInstances", [("VcpuLimitExceeded", 400)]),
+        ("RegisterImage", [("UnauthorizedOperation", 403)]),
+        ("DescribeInstanceTypes", [("AuthFailure", 401)]),
+        ("GetCallerIdentity", [("ExpiredToken", 403)] * 9),
+        ("PutSnapshotBlock", [("AccessDeniedException", 403)]),
+    ],
+)
+def test_trouble_with_aws_is_not_run_and_never_failed(dist, cloud, gpubake, action, faults):
+    cloud.faults[action] = list(faults)
+    assert gpubake(*SMOKE).code == 3
+    (evidence,) = runs(dist)
+    assert (evidence.result, faults[0][0] in evidence.reason) == ("not-run", True)
+    assert cloud.remaining() == []
+
+
+def test_throttling_and_eventual_consistency_are_ridden_out(dist, cloud, gpubake):
+    cloud.faults |= {
+        "PutSnapshotBlock": [
+            ("ResourceNotFoundException", 404),
+            ("RequestThrottledException", 400),
+        ],
+        "DescribeSnapshots": [("InvalidSnapshot.NotFound", 400)],
+        "DescribeImages": [("InvalidAMIID.NotFound", 400)],
+        "RunInstances": [("RequestLimitExceeded", 503), ("InvalidAMIID.NotFound", 400)],
+        "DescribeInstances": [("InvalidInstanceID.NotFound", 400)] * 2,
+        "TerminateInstances": [("InvalidInstanceID.NotFound", 400)] * 2,
+        "DeleteSnapshot": [("InvalidSnapshot.InUse", 400)],
+    }
+    assert gpubake(*SMOKE).code == 0
+    assert (len(cloud.launches), cloud.remaining()) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [("Server.SpotInstanceTermination", "not-run"), ("Client.InstanceInitiatedShutdown", "failed")],
+)
+def test_an_instance_that_ends_without_a_result(dist, cloud, gpubake, code, result):
+    def end(launch):
+        instance = cloud.backend.get_instance(launch["id"])
+        with cloud.one_at_a_time:
+            instance.terminate()
+            instance.state_reason.code = code
+
+    cloud.on_launch = end
+    gpubake(*SMOKE)
+    assert runs(dist)[0].result == result
+
+
+def test_an_instance_that_stays_silent_is_ended_at_the_cap(dist, cloud, gpubake, monkeypatch):
+    clock = iter(range(0, 10**6, 25))
+    monkeypatch.setattr(
+        "pipeline.smoke.ec2.time", type("Time", (), {"monotonic": lambda: next(clock)})
+    )
+    cloud.on_launch = lambda launch: None
+    assert gpubake(*SMOKE, "--max-minutes", "1").code == 1
+    assert (runs(dist)[0].reason, cloud.remaining()) == ("guest: no result within 1 minutes", [])
+
+
+def test_what_cannot_be_removed_is_named(dist, cloud, gpubake):
+    cloud.faults["DeleteSnapshot"] = [("UnauthorizedOperation", 403)]
+    run = gpubake(*SMOKE)
+    (snapshot,) = cloud.remaining()
+    assert (run.code, snapshot in run.err, "gpubake sweep" in run.err) == (3, True, True)
+    assert runs(dist)[0].result == "passed"
+
+
+def stopped_after(cloud, step, stop):
+    def after(action):
+        if action == step:
+            cloud.after = lambda _: None
+            stop(process)
+
+    cloud.after = after
+    command = ["env", f"PYTHONPATH={REPOSITORY}", sys.executable, "-c", SMALL_VOLUMES, *SMOKE]
+    process = subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    return process.wait(60)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        *("PutObject", "StartSnapshot", "PutSnapshotBlock", "CompleteSnapshot", "RegisterImage"),
+        *(
+            "RunInstances",
+            "DescribeInstances",
+            "TerminateInstances",
+            "DeregisterImage",
+            "DeleteSnapshot",
+        ),
+    ],
+)
+def test_killed_at_any_step_sweep_leaves_nothing(dist, cloud, gpubake, monkeypatch, step):
+    assert stopped_after(cloud, step, subprocess.Popen.kill) == -9
+    assert cloud.remaining()
+    assert gpubake(*SWEEP).code == 0
+    assert cloud.remaining(), "nothing has expired yet"
+
+    later = datetime.now(UTC) + timedelta(hours=2)
+    monkeypatch.setattr("pipeline.cli.smoke.datetime", type("Clock", (), {"now": lambda _: later}))
+    assert gpubake(*SWEEP).code == 0
+    assert cloud.remaining() == []
+
+
+@pytest.mark.parametrize("step", ["StartSnapshot", "RunInstances"])
+def test_a_cancelled_run_cleans_up_by_itself(dist, cloud, step):
+    cloud.on_launch = lambda launch: None
+    assert stopped_after(cloud, step, subprocess.Popen.terminate) == 130
+    assert cloud.remaining() == []
+
+
+def test_sweep_names_the_account_and_touches_only_what_has_our_tags(dist, cloud, gpubake):
+    ec2, s3 = cloud.client("ec2"), cloud.client("s3")
+    expired = {"gpubake:expires": "2020-01-01T00:00:00Z"}
+    ours = {"gpubake:owner": "me", "gpubake:run": "1", **expired}
+    names = []
+    for tags in (ours, expired, {"Name": "production"}):
+        specification = [
+            {"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
+        ]
+        started = ec2.run_instances(
+            ImageId="ami-1", MinCount=1, MaxCount=1, TagSpecifications=specification
+        )
+        names.append(started["Instances"][0]["InstanceId"])
+    s3.put_object(Bucket="staging", Key="gpubake-smoke/not-ours", Body=b"")
+
+    before = cloud.remaining()
+    assert "would be removed" in gpubake(*SWEEP, "--dry-run").out
+    assert cloud.remaining() == before
+    run = gpubake(*SWEEP, "--all")
+    assert "account 123456789012 in us-east-1" in run.err
+    assert set(before) - set(cloud.remaining()) == {names[0]}

@@ -1,0 +1,280 @@
+"""moto on loopback, behind a layer that enforces what AWS does and moto does not."""
+
+import ast
+import base64
+import hashlib
+import hmac
+import json
+import logging
+import os
+import re
+import threading
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from urllib.parse import parse_qsl, quote
+
+import boto3
+import requests
+from moto import settings
+from moto.ec2.models import ec2_backends
+from moto.moto_api._internal.models import moto_api_backend
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+from werkzeug.wrappers import Request, Response
+
+BLOCK = 524288
+ZEROS = bytes(BLOCK)
+ACCOUNT, REGION = "123456789012", "us-east-1"
+
+
+class RefusedError(Exception):
+    def __init__(self, code, status=400, *, is_our_fault=True):
+        self.code, self.status, self.is_our_fault = code, status, is_our_fault
+
+
+def require(condition, code):
+    if not condition:
+        raise RefusedError(code)
+
+
+def checksum(data):
+    return base64.b64encode(hashlib.sha256(data).digest()).decode()
+
+
+class StrictAws:
+    """`faults[action]` lists the errors that its next calls get. `after` is called with each
+    action once it has taken effect, and `on_launch` with each instance's request."""
+
+    def __init__(self):
+        self.blocks_per_gib = 2048
+        self.calls, self.violations, self.launches = [], [], []
+        self.faults = defaultdict(list)
+        self.after = self.on_launch = lambda *_: None
+        self.snapshots, self.amis, self._tokens = {}, {}, {}
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        self.one_at_a_time = threading.Lock()
+        self._http = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
+        self.url = f"http://127.0.0.1:{self._http.server_port}"
+
+    def __enter__(self):
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "false"
+        assert not settings.ec2_load_default_amis()
+        moto_api_backend.reset()
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._http.shutdown()
+        self._http.server_close()
+
+    @property
+    def backend(self):
+        return ec2_backends[ACCOUNT][REGION]
+
+    def client(self, service):
+        return boto3.Session().client(service, endpoint_url=self.url, region_name=REGION)
+
+    def remaining(self):
+        """Everything that costs money, whatever its tags."""
+        objects = self.client("s3").list_objects_v2(Bucket="staging").get("Contents", ())
+        return sorted(
+            [i.id for i in self.backend.all_instances() if i.state != "terminated"]
+            + [*self.backend.amis, *self.backend.snapshots]
+            + [entry["Key"] for entry in objects]
+        )
+
+    def write_disk(self, ami, path):
+        """As an encrypted volume reads: noise where nothing was written."""
+        snapshot = self.snapshots[self.amis[ami]["BlockDeviceMapping.1.Ebs.SnapshotId"]]
+        with path.open("wb") as disk:
+            for index in range(snapshot["size"] * self.blocks_per_gib):
+                disk.write(snapshot["blocks"].get(index) or os.urandom(BLOCK))
+
+    def _serve(self, request):
+        body = request.get_data()
+        service = re.search(
+            r"/(\w+)/aws4_request", request.headers.get("Authorization", "/s3/aws4_request")
+        )[1]
+        form = dict(parse_qsl(body.decode())) if service in ("ec2", "sts") else {}
+        action = form.get("Action") or _rest_action(service, request)
+        self.calls.append(f"{service}:{action}")
+        try:
+            with self.one_at_a_time:
+                if self.faults[action] and (fault := self.faults[action].pop(0)):
+                    raise RefusedError(*fault, is_our_fault=False)
+                if "Authorization" not in request.headers:
+                    _check_signed_link(request)
+                handler = getattr(self, f"_on_{action}", lambda *_: self._forward(request))
+                response = handler(request, form)
+        except RefusedError as refusal:
+            self.violations += [f"{action}: {refusal.code}"] * refusal.is_our_fault
+            return _error(service, refusal)
+        self.after(action)
+        return response
+
+    def _forward(self, request):
+        fields = {
+            "method": request.method,
+            "headers": list(request.headers),
+            "data": request.get_data(),
+        }
+        copy = Request.from_values(request.path, self.url, request.query_string.decode(), **fields)
+        return Response.from_app(self._moto, copy.environ, buffered=True)
+
+    def _on_StartSnapshot(self, request, _):
+        asked = request.get_json()
+        require(10 <= asked["Timeout"] <= 4320 and asked["ClientToken"], "ValidationException")
+        response = self._forward(request)
+        name = json.loads(response.data)["SnapshotId"]
+        self.snapshots[name] = {"size": asked["VolumeSize"], "blocks": {}, "state": "open"}
+        return response
+
+    def _on_PutSnapshotBlock(self, request, _):
+        _, _, name, _, index = request.path.split("/")
+        snapshot, data = self.snapshots[name], request.get_data()
+        require(snapshot["state"] == "open", "ValidationException")
+        require(int(index) < snapshot["size"] * self.blocks_per_gib, "ValidationException")
+        require(
+            len(data) == BLOCK == int(request.headers["x-amz-Data-Length"]), "ValidationException"
+        )
+        require(request.headers["x-amz-Checksum"] == checksum(data), "ValidationException")
+        snapshot["blocks"][int(index)] = ZEROS if data == ZEROS else data
+        return Response("{}", 201)
+
+    def _on_CompleteSnapshot(self, request, _):
+        snapshot = self.snapshots[request.path.rpartition("/")[2]]
+        digests = b"".join(
+            hashlib.sha256(b).digest() for _, b in sorted(snapshot["blocks"].items())
+        )
+        require(
+            int(request.headers["x-amz-ChangedBlocksCount"]) == len(snapshot["blocks"]),
+            "ValidationException",
+        )
+        require(request.headers["x-amz-Checksum"] == checksum(digests), "ValidationException")
+        snapshot["state"] = "pending"
+        return Response('{"Status": "pending"}', 202)
+
+    def _on_DescribeSnapshots(self, request, form):
+        response, snapshot = self._forward(request), self.snapshots.get(form.get("SnapshotId.1"))
+        if snapshot and snapshot["state"] != "completed":
+            response.data = response.data.replace(b">completed<", b">pending<")
+            snapshot["state"] = {"pending": "completed"}.get(snapshot["state"], "open")
+        return response
+
+    def _on_RegisterImage(self, request, form):
+        snapshot = self.snapshots[form["BlockDeviceMapping.1.Ebs.SnapshotId"]]
+        require(snapshot["state"] == "completed", "IncorrectState")
+        require(re.fullmatch(r"[\w()\[\] ./'@-]{3,128}", form["Name"]), "InvalidAMIName.Malformed")
+        require(
+            all(ami["Name"] != form["Name"] for ami in self.amis.values()),
+            "InvalidAMIName.Duplicate",
+        )
+        require(
+            form["RootDeviceName"] == form["BlockDeviceMapping.1.DeviceName"],
+            "InvalidBlockDeviceMapping",
+        )
+        before, response = set(self.backend.snapshots), self._forward(request)
+        name = re.search(r"ami-\w+", response.get_data(as_text=True))[0]
+        self.amis[name] = form
+        # moto invents a snapshot for the image, and drops the tags.
+        for invented in set(self.backend.snapshots) - before:
+            del self.backend.snapshots[invented]
+        self.backend.amis[name].ebs_snapshot = self.backend.snapshots[
+            form["BlockDeviceMapping.1.Ebs.SnapshotId"]
+        ]
+        self.backend.create_tags([name], tags_of(form))
+        return response
+
+    def _on_DeleteSnapshot(self, request, form):
+        users = (
+            a
+            for a in self.backend.amis
+            if self.amis.get(a, {}).get("BlockDeviceMapping.1.Ebs.SnapshotId") == form["SnapshotId"]
+        )
+        require(not any(users), "InvalidSnapshot.InUse")
+        return self._forward(request)
+
+    def _on_RunInstances(self, request, form):
+        if earlier := self._tokens.get(form["ClientToken"]):
+            require(earlier[0] == form, "IdempotentParameterMismatch")
+            return earlier[1]
+        if "UserData" not in form:
+            return self._forward(request)
+        ami, user_data = self.amis[form["ImageId"]], base64.b64decode(form["UserData"]).decode()
+        require(len(form["ClientToken"]) <= 64 and len(user_data) <= 16384, "InvalidParameterValue")
+        needed = {"Architecture": "x86_64", "VirtualizationType": "hvm", "EnaSupport": "true"}
+        require(needed.items() <= ami.items(), "InvalidParameterCombination")
+        response = self._forward(request)
+        self._tokens[form["ClientToken"]] = form, response
+        launch = form | {
+            "id": re.search(r">(i-\w+)<", response.get_data(as_text=True))[1],
+            "script": user_data,
+        }
+        launch["request"] = json.loads(ast.literal_eval(user_data.rpartition("\nstart(")[2][:-2]))
+        self.launches.append(launch)
+        threading.Thread(target=self.on_launch, args=(launch,), daemon=True).start()
+        return response
+
+
+def tags_of(form):
+    keys = (key for key in form if re.fullmatch(r"TagSpecification\.1\.Tag\.\d+\.Key", key))
+    return {form[key]: form[key.replace("Key", "Value")] for key in keys}
+
+
+def report(launch, events):
+    """As the guest does it."""
+    request, lines = launch["request"], "".join(f"{json.dumps(event)}\n" for event in events)
+    for key, content in (("log_url", "kernel: the log"), ("result_url", lines)):
+        headers = {"Content-Type": "application/octet-stream", **request["put_headers"]}
+        requests.put(request[key], content, headers=headers).raise_for_status()
+
+
+def _rest_action(service, request):
+    if service == "ebs":
+        is_put, is_end = request.method == "PUT", "completion" in request.path
+        return "PutSnapshotBlock" if is_put else "CompleteSnapshot" if is_end else "StartSnapshot"
+    if "tagging" in request.args:
+        return "GetObjectTagging"
+    return "ListBucket" if request.path.count("/") == 1 else f"{request.method.title()}Object"
+
+
+def _check_signed_link(request):
+    query = dict(request.args)
+    require(query.get("X-Amz-Algorithm") == "AWS4-HMAC-SHA256", "InvalidRequest")
+    made = datetime.strptime(query["X-Amz-Date"], "%Y%m%dT%H%M%S%z")
+    require(
+        datetime.now(UTC) < made + timedelta(seconds=int(query["X-Amz-Expires"])), "AccessDenied"
+    )
+    signature, names = query.pop("X-Amz-Signature"), query["X-Amz-SignedHeaders"].split(";")
+    require(
+        {h.lower() for h, _ in request.headers if h.lower().startswith("x-amz-")} <= set(names),
+        "AccessDenied",
+    )
+    canonical = (
+        request.method,
+        quote(request.path),
+        "&".join(f"{key}={quote(value, safe='')}" for key, value in sorted(query.items())),
+        "".join(f"{name}:{request.headers.get(name)}\n" for name in names),
+        ";".join(names),
+        "UNSIGNED-PAYLOAD",
+    )
+    scope, key = query["X-Amz-Credential"].split("/")[1:], b"AWS4testing"
+    for part in scope:
+        key = hmac.digest(key, part.encode(), "sha256")
+    digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
+    text = "\n".join(("AWS4-HMAC-SHA256", query["X-Amz-Date"], "/".join(scope), digest))
+    require(hmac.digest(key, text.encode(), "sha256").hex() == signature, "SignatureDoesNotMatch")
+
+
+def _error(service, refusal):
+    if service == "ebs":
+        return Response(
+            '{"Message": "refused"}', refusal.status, {"x-amzn-ErrorType": refusal.code}
+        )
+    error = f"<Error><Code>{refusal.code}</Code><Message>refused</Message></Error>"
+    wrappers = {
+        "ec2": "<Response><Errors>{}</Errors></Response>",
+        "sts": "<ErrorResponse>{}</ErrorResponse>",
+    }
+    return Response(wrappers.get(service, "{}").format(error), refusal.status)
