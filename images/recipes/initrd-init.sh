@@ -8,12 +8,16 @@ give_up() {
     exit 1
 }
 
+# One driver can reveal the bus that another needs, so go on until no device is new.
 load_drivers() {
-    busybox cat /sys/bus/*/devices/*/modalias 2>/dev/null | busybox sort -u |
-        busybox xargs /usr/bin/modprobe --all --quiet --use-blacklist
+    while devices=$(busybox cat /sys/bus/*/devices/*/modalias 2>/dev/null | busybox sort -u)
+        [ "$devices" != "${known:-}" ]
+    do
+        known=$devices
+        echo "$devices" | busybox xargs /usr/bin/modprobe --all --quiet --use-blacklist
+    done
 }
 
-# One driver can reveal the bus that another needs, so keep loading while waiting.
 find_partition() {
     for _ in $(busybox seq 600); do
         /usr/bin/findfs "$1" 2>/dev/null && return
@@ -28,9 +32,13 @@ busybox mount -t devtmpfs devtmpfs /dev
 busybox mount -t proc proc /proc
 busybox mount -t sysfs sysfs /sys
 
+# shellcheck disable=SC2013
 for word in $(busybox cat /proc/cmdline); do
     case $word in root=*) root=${word#root=} ;; esac
 done
+
+# Even if the root needs none: cloud-init looks for its seed disk before udev has started.
+load_drivers
 
 device=$(find_partition "$root") || give_up "no disk holds $root; is its driver in the initrd?"
 busybox mount -t ext4 -o ro "$device" /sysroot || give_up "cannot mount $device"

@@ -16,11 +16,10 @@ from pipeline.smoke.payload import VOLUME_GIB
 Accelerator = Literal["kvm", "tcg"]
 Firmware = Literal["bios", "uefi"]
 
-PROCESSORS = 2
 SILENCE_SECONDS = 600
 _KVM_TRIAL_SECONDS = 20
-# Emulated, the "fast" string instructions move a byte at a time, and a fifth page level costs too.
-_CPUS = {"kvm": "max", "tcg": "max,erms=off,fsrm=off,la57=off"}
+# Emulated, the instructions that speed up copying and hashing are slower than plain code.
+_CPUS = {"kvm": "max", "tcg": "qemu64,+popcnt,+rdrand,+sse4.1,+sse4.2,+ssse3"}
 _OVMF = Path("/usr/share/OVMF")
 _PANIC = re.compile(r"Kernel panic - not syncing.*|gpubake: cannot boot.*")
 
@@ -101,7 +100,7 @@ class Guest:
             "-m",
             "2048",
         ]
-        options += ["-smp", str(PROCESSORS), "-nodefaults", "-display", "none", "-no-reboot"]
+        options += ["-smp", "2", "-nodefaults", "-display", "none", "-no-reboot"]
         # A card on a closed network, since a node does not finish booting without an address.
         options += ["-nic", f"user,model=virtio-net-pci,restrict=on{self.network_options}"]
         for name in ("console", "report"):

@@ -10,7 +10,7 @@ from pipeline.model.manifest import Evidence
 from pipeline.project.dist import Dist
 from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, parse_events
 from pipeline.smoke.payload import user_data, verified, write_payload
-from pipeline.smoke.qemu import PROCESSORS, Accelerator, Guest, best_accelerator
+from pipeline.smoke.qemu import Accelerator, Guest, best_accelerator
 from pipeline.smoke.targets import Target
 
 
@@ -45,7 +45,8 @@ def smoke_in_vms(targets: Sequence[Target], dist: Dist, workspace: Workspace) ->
         dist.record(evidence)
         return evidence
 
-    with interrupt.thread_pool(max(1, workspace.slots.count // PROCESSORS)) as pool:
+    # A guest keeps little more than one processor busy.
+    with interrupt.thread_pool(workspace.slots.count) as pool:
         return [entry for evidence in pool.map(test, by_image) for entry in evidence]
 
 

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from pipeline.host.cache import Cache
 from tests.support.builds import build
 
@@ -45,6 +47,7 @@ def test_a_users_feature_applies_and_its_faults_are_caught(quickstart, shared_ca
     assert ("DATA" in table, "USR" in table) == (True, False)
 
 
+@pytest.mark.full
 def test_without_the_patch_open_550_fails_alone(quickstart, shared_cache, tmp_path):
     files = quickstart.inputs()
     files["matrix.yaml"] = files["matrix.yaml"].replace(

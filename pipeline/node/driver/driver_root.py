@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.node.driver.errors import DriverError, say
@@ -29,8 +30,9 @@ def mount() -> None:
     unmount()
     # Otherwise unmounting the copies would unmount the originals too.
     for point in _mounts():
-        if not Path(point).is_relative_to(RUN) and Path(point).exists():
-            _mount(None, point, _PRIVATE)
+        if not Path(point).is_relative_to(RUN):
+            with suppress(DriverError):  # hidden under a later mount
+                _mount(None, point, _PRIVATE)
     _mount(None, "/sys", _UNBINDABLE | _RECURSIVE)
     # Over the folder that the GPU Operator mounts there, so that nothing is copied.
     _mount(str(FIRMWARE), "/lib/firmware", _BIND)
