@@ -15,8 +15,9 @@ INTERRUPTED = 130
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    # A CI system cancels with SIGTERM, which should clean up as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled CI job or a closed terminal should clean up as Ctrl-C does. nohup is respected.
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in numbers}
     try:
         yield
     except KeyboardInterrupt:
@@ -29,7 +30,8 @@ def reporting_errors() -> Iterator[None]:
         print(f"error: {error}", file=sys.stderr)
         raise Exit(code=error.exit_code) from None
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def exit_with(code: int) -> None:

@@ -104,13 +104,14 @@ def launch(cloud: Aws, request: Request, owner: Owner, expires: datetime) -> str
     return owner.remember("instance", answer["Instances"][0]["InstanceId"])
 
 
-def ending(cloud: Aws, instance: str) -> str | None:
-    """Why it has ended, if it has."""
+def state(cloud: Aws, instance: str) -> str:
+    """`pending`, `running`, or why it has ended."""
     answer = eventually(lambda: cloud.ec2.describe_instances(InstanceIds=[instance]))
     for entry in (entry for group in answer["Reservations"] for entry in group["Instances"]):
-        if entry["State"]["Name"] not in ("pending", "running"):
-            return entry.get("StateReason", {}).get("Code") or entry["State"]["Name"]
-    return None
+        name = entry["State"]["Name"]
+        reason = entry.get("StateReason", {}).get("Code")
+        return name if name in ("pending", "running") else reason or name
+    return "pending"
 
 
 def console(cloud: Aws, instance: str) -> str:

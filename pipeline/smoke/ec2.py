@@ -17,7 +17,7 @@ from pipeline.model.catalog import Ec2Table
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.manifest import Evidence
 from pipeline.model.smoke import SmokeSettings
-from pipeline.node.smoke.bootstrap import UNREACHABLE
+from pipeline.node.smoke.bootstrap import CALLING, REACHED
 from pipeline.project import shipped
 from pipeline.project.dist import Dist
 from pipeline.project.reading import read_document
@@ -64,9 +64,10 @@ def plan_ec2(
         return Ec2Plan(blocked, [], error)
     families = read_document(shipped.IMAGES / "ec2.yaml").validate(Ec2Table).families
     launches, notes = plan_launches(targets, offered, families, settings.instance_type, again=again)
-    if len(launches) > settings.max_instances:
+    count = sum(bool(launch.candidates) for launch in launches)
+    if count > settings.max_instances:
         raise InputError(
-            f"this would launch {len(launches)} instances, and the cap is {settings.max_instances}",
+            f"this would launch {count} instances, and the cap is {settings.max_instances}",
             "Choose pairs with --os and --driver, or raise --max-instances.",
         )
     return Ec2Plan(launches, notes)
@@ -90,7 +91,7 @@ class Ec2Test:
             if launch.candidates:
                 by_image.setdefault(launch.target.image.id, []).append(launch)
             else:
-                cause = plan.obstacle.message if plan.obstacle else "no type in this region fits"
+                cause = plan.obstacle.message if plan.obstacle else "no instance type fits"
                 self._record(launch, None, [not_run(cause)])
         for launches in by_image.values():
             self._test_image(launches)
@@ -114,8 +115,8 @@ class Ec2Test:
                 list(pool.map(partial(self._test, owner, subnets, staged), launches))
         finally:
             if owner and owner.attempted:
-                with activity(self._workspace.progress, f"clean up after {image.id}"):
-                    sweep.clean_up(self._cloud, self._staging, owner)
+                # Unannounced, since the terminal may be gone.
+                sweep.clean_up(self._cloud, self._staging, owner)
 
     def _stage(self, launches: list[Launch], owner: Owner) -> _Staged:
         image, payloads = launches[0].target.image, {}
@@ -138,15 +139,12 @@ class Ec2Test:
             try:
                 chosen, instance = self._launch(launch, owner, subnets, staged, stem)
                 try:
-                    events = self._await(instance, stem)
-                    logs = self._logs(instance, stem)
+                    events, logs = self._outcome(instance, stem)
                 finally:
                     with suppress(HostError):  # the clean-up tries again, and reports
                         instances.terminate(self._cloud, instance)
             except HostError as error:
                 events = [not_run(error.message)]
-        if unreachable := re.search(f"{UNREACHABLE}.*", logs):
-            events.append(not_run(unreachable[0].strip()))
         self._record(launch, chosen, events, logs)
 
     def _launch(
@@ -181,28 +179,37 @@ class Ec2Test:
             f"no capacity for {names} in any zone: {''.join(refusals[-1:]) or 'not offered'}"
         )
 
-    def _await(self, instance: str, stem: str) -> list[Event]:
-        deadline = time.monotonic() + self._settings.max_minutes * 60
-        while True:
-            # In this order: a guest reports and then ends, perhaps between the two calls.
-            ending = instances.ending(self._cloud, instance)
-            if (report := self._staging.read(f"{stem}.result")) is not None:
-                return parse_events(report)
-            if ending == _SHUT_ITSELF_DOWN:
-                return [crash("the instance shut down without a result")]
-            if ending:
-                return [not_run(f"EC2 ended the instance: {ending}")]
-            if time.monotonic() > deadline:
-                return [crash(f"no result within {self._settings.max_minutes} minutes")]
-            interrupt.sleep(aws.POLL_SECONDS)
-
-    def _logs(self, instance: str, stem: str) -> str:
+    def _outcome(self, instance: str, stem: str) -> tuple[list[Event], str]:
+        events, has_reported = self._await(instance, stem)
         console = journal = ""
         with suppress(HostError):
             console = instances.console(self._cloud, instance)
         with suppress(HostError):
             journal = self._staging.read(f"{stem}.log") or ""
-        return f"== console\n{console}\n== journal, with the kernel's log\n{journal}"
+        if not has_reported and console.rfind(CALLING) > console.rfind(REACHED):
+            events = [
+                not_run("the instance cannot reach the bucket; give its subnet a route to S3")
+            ]
+        logs = f"== console\n{console}\n== journal, with the kernel's log\n{journal}"
+        return events, re.sub(r"(X-Amz-[\w-]+=)[^&\s\"']+", r"\1...", logs)
+
+    def _await(self, instance: str, stem: str) -> tuple[list[Event], bool]:
+        """The events, and whether they are the guest's own."""
+        minutes, since = self._settings.max_minutes, time.monotonic()
+        while True:
+            # In this order: a guest reports and then ends, perhaps between the two calls.
+            state = instances.state(self._cloud, instance)
+            if (report := self._staging.read(f"{stem}.result")) is not None:
+                return parse_events(report), True
+            if state == _SHUT_ITSELF_DOWN:
+                return [crash("the instance shut down without a result")], False
+            if state not in ("pending", "running"):
+                return [not_run(f"EC2 ended the instance: {state}")], False
+            if time.monotonic() - since > minutes * 60:
+                if state == "pending":
+                    return [not_run(f"EC2 did not start the instance in {minutes} minutes")], False
+                return [crash(f"no result within {minutes} minutes")], False
+            interrupt.sleep(aws.POLL_SECONDS)
 
     def _record(
         self, launch: Launch, chosen: InstanceType | None, events: list[Event], logs: str = ""

@@ -40,25 +40,31 @@ def plan_launches(
     for name in set(asked_for) - set(by_name):
         raise InputError(f"this region has no amd64 NVIDIA type {name}", suggest(name, by_name))
 
+    def misfit(entry: InstanceType, served: set[str]) -> str | None:
+        family = families.get(entry.family)
+        if family and family.pci_id not in served:
+            return f"these modules do not support the {entry.gpu}"
+        if family and family.nvswitch and entry.gpus > 1:
+            return "it has NVSwitches, and the installer has no fabric manager"
+        return None
+
     launches, notes = [], []
     for target in targets:
         for kind in target.installer.module_types:
             served = {gpu.pci_id for gpu in target.driver.gpus if kind in gpu.module_types}
-            fitting = [
-                t for t in by_size if t.family in families and families[t.family].pci_id in served
-            ]
+            options = []
+            for entry in (by_name[name] for name in dict.fromkeys(asked_for)):
+                if cause := misfit(entry, served):
+                    notes.append(f"{Launch(target, kind, (entry,))}: {cause}")
+                else:
+                    options.append(_with_stand_ins(entry, by_size))
             if not asked_for:
-                usable = [t for t in fitting if t.gpus == 1 or not families[t.family].nvswitch]
-                options = [_smallest_of_each_family(usable)]
-            else:
-                options = [
-                    _with_stand_ins(by_name[name], by_size) for name in dict.fromkeys(asked_for)
-                ]
-            for candidates in options:
+                fitting = [t for t in by_size if t.family in families and not misfit(t, served)]
+                options.append(_smallest_of_each_family(fitting))
+            # With nothing that fits, it must still show as not run.
+            for candidates in options or [[]]:
                 launch = Launch(target, kind, tuple(candidates[:_CANDIDATES]))
-                if asked_for and candidates[0].family in families and candidates[0] not in fitting:
-                    notes.append(f"{launch}: these modules do not support the {candidates[0].gpu}")
-                elif not again and any(_was_run(launch, entry) for entry in launch.candidates):
+                if candidates and not again and _was_run(launch, candidates[0]):
                     notes.append(f"{launch}: has passed already")
                 else:
                     launches.append(launch)

@@ -50,7 +50,8 @@ def user_data(
         ],
         **more,
     }
-    return f"{inspect.getsource(bootstrap)}\n\nstart({json.dumps(request)!r})\n"
+    # On a line of its own, which no traceback prints: it holds signed links.
+    return f"{inspect.getsource(bootstrap)}\n\nREQUEST = {json.dumps(request)!r}\nstart(REQUEST)\n"
 
 
 def write_payload(dist: Dist, installers: Sequence[Installer], path: Path) -> None:

@@ -148,5 +148,5 @@ def test_the_uploaded_blocks_boot_and_report_that_there_is_no_gpu(
     assert (run.code, evidence.result) == (3, "not-run"), guest.console()[-3000:]
     assert evidence.reason == "the machine has no NVIDIA GPU"
     assert [check.result for check in evidence.checks] == ["passed"] * 3
-    assert "Started run-" in (dist.folder / evidence.log).read_text(), "the power-off timer"
+    assert "Started gpubake-smoke-off.timer" in (dist.folder / evidence.log).read_text()
     assert cloud.remaining() == []

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -9,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from pipeline.node.smoke.bootstrap import CALLING, REACHED
 from pipeline.smoke.evidence import REQUIRED
 from tests.support.aws import report, tags_of
 from tests.support.dists import GPUS, made_up
@@ -90,6 +92,11 @@ def test_only_an_identical_run_is_skipped(dist, cloud, gpubake):
     assert sorted(evidence.gpu_model for evidence in runs(dist)) == ["A10G", "T4"]
 
 
+def test_a_pass_on_a_fallback_type_does_not_skip_the_first_choice(dist, cloud, gpubake):
+    assert gpubake(*SMOKE, "--instance-type", "g6.xlarge").code == gpubake(*SMOKE).code == 0
+    assert [launch["InstanceType"] for launch in cloud.launches] == ["g6.xlarge", "g4dn.xlarge"]
+
+
 def test_a_failure_keeps_its_cause_and_its_logs(dist, cloud, gpubake):
     cloud.on_launch = lambda launch: report(launch, checks(failing="cuda"))
     assert gpubake(*SMOKE).code == 1
@@ -116,10 +123,13 @@ def test_a_dry_run_lists_launches_and_only_reads(dist, cloud, gpubake, flag):
     assert set(cloud.calls) == {"ec2:DescribeInstanceTypes"}
 
 
-def test_no_type_with_nvswitches_is_chosen_unasked(dist, cloud, gpubake):
+@pytest.mark.parametrize(
+    "asked", [[], ["--instance-type", "p4d.24xlarge"], ["--instance-type", "g6.xlarge"]]
+)
+def test_with_no_type_that_can_pass_nothing_is_launched(dist, cloud, gpubake, asked):
     made_up(dist.folder, gpus={"10de:20b0": GPUS["10de:20b0"]})
-    assert gpubake(*SMOKE).code == 3
-    assert (runs(dist)[0].reason, cloud.launches) == ("no type in this region fits", [])
+    assert gpubake(*SMOKE, *asked).code == 3
+    assert (runs(dist)[0].reason, cloud.launches) == ("no instance type fits", [])
 
 
 def test_the_cap_on_instances_holds_before_any_launch(dist, cloud, gpubake):
@@ -188,14 +198,30 @@ def test_an_instance_that_ends_without_a_result(dist, cloud, gpubake, code, resu
     assert runs(dist)[0].result == result
 
 
-def test_an_instance_that_stays_silent_is_ended_at_the_cap(dist, cloud, gpubake, monkeypatch):
+@pytest.mark.parametrize(
+    ("state", "console", "result", "reason"),
+    [
+        ("running", f"{CALLING} {REACHED}", "failed", "no result within 1 minutes"),
+        ("running", CALLING, "not-run", "cannot reach the bucket"),
+        ("pending", "", "not-run", "did not start"),
+    ],
+)
+def test_a_silent_instance_is_ended_at_the_cap(
+    dist, cloud, gpubake, monkeypatch, state, console, result, reason
+):
     clock = iter(range(0, 10**6, 25))
     monkeypatch.setattr(
         "pipeline.smoke.ec2.time", type("Time", (), {"monotonic": lambda: next(clock)})
     )
+    monkeypatch.setattr("pipeline.remote.instances.state", lambda *_: state)
+    monkeypatch.setattr(
+        "pipeline.remote.instances.console", lambda *_: f"?X-Amz-Signature=secret {console}"
+    )
     cloud.on_launch = lambda launch: None
-    assert gpubake(*SMOKE, "--max-minutes", "1").code == 1
-    assert (runs(dist)[0].reason, cloud.remaining()) == ("guest: no result within 1 minutes", [])
+    gpubake(*SMOKE, "--max-minutes", "1")
+    (evidence,) = runs(dist)
+    assert (evidence.result, reason in evidence.reason, cloud.remaining()) == (result, True, [])
+    assert "secret" not in (dist.folder / evidence.log).read_text()
 
 
 def test_what_cannot_be_removed_is_named(dist, cloud, gpubake):
@@ -213,7 +239,15 @@ def stopped_after(cloud, step, stop):
             stop(process)
 
     cloud.after = after
-    command = ["env", f"PYTHONPATH={REPOSITORY}", sys.executable, "-c", SMALL_VOLUMES, *SMOKE]
+    command = [
+        "env",
+        "--default-signal",
+        f"PYTHONPATH={REPOSITORY}",
+        sys.executable,
+        "-c",
+        SMALL_VOLUMES,
+        *SMOKE,
+    ]
     process = subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     return process.wait(60)
 
@@ -243,10 +277,12 @@ def test_killed_at_any_step_sweep_leaves_nothing(dist, cloud, gpubake, monkeypat
     assert cloud.remaining() == []
 
 
-@pytest.mark.parametrize("step", ["StartSnapshot", "RunInstances"])
-def test_a_cancelled_run_cleans_up_by_itself(dist, cloud, step):
+@pytest.mark.parametrize(
+    ("step", "number"), [("StartSnapshot", signal.SIGTERM), ("RunInstances", signal.SIGHUP)]
+)
+def test_a_cancelled_run_cleans_up_by_itself(dist, cloud, step, number):
     cloud.on_launch = lambda launch: None
-    assert stopped_after(cloud, step, subprocess.Popen.terminate) == 130
+    assert stopped_after(cloud, step, lambda process: process.send_signal(number)) == 130
     assert cloud.remaining() == []
 
 

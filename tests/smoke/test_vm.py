@@ -1,6 +1,5 @@
 """What the host makes of a guest's events. The real guest is in tests/real."""
 
-import ast
 import json
 import tarfile
 import zipfile
@@ -11,7 +10,7 @@ import pytest
 from pipeline.smoke import qemu
 from pipeline.smoke.evidence import REQUIRED
 from pipeline.smoke.payload import write_payload
-from tests.support.dists import made_up
+from tests.support.dists import made_up, request_in
 from tests.support.files import MATRIX, write
 
 OF_THE_IMAGE = [name for name in REQUIRED["vm"] if name.startswith(("system", "containerd"))]
@@ -25,7 +24,7 @@ class Guests:
 
     def start(self, guest, firmware, until):
         script = (guest.folder / "seed/user-data").read_text()
-        request = json.loads(ast.literal_eval(script.rpartition("\nstart(")[2][:-2]))
+        request = request_in(script)
         self.boots.append((firmware, [entry["tag"] for entry in request["installers"]]))
 
         def say(event, **fields):

@@ -1,6 +1,5 @@
 """moto on loopback, behind a layer that enforces what AWS does and moto does not."""
 
-import ast
 import base64
 import hashlib
 import hmac
@@ -21,6 +20,8 @@ from moto.moto_api._internal.models import moto_api_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
+
+from tests.support.dists import request_in
 
 BLOCK = 524288
 ZEROS = bytes(BLOCK)
@@ -211,7 +212,7 @@ class StrictAws:
             "id": re.search(r">(i-\w+)<", response.get_data(as_text=True))[1],
             "script": user_data,
         }
-        launch["request"] = json.loads(ast.literal_eval(user_data.rpartition("\nstart(")[2][:-2]))
+        launch["request"] = request_in(user_data)
         self.launches.append(launch)
         threading.Thread(target=self.on_launch, args=(launch,), daemon=True).start()
         return response

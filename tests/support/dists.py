@@ -1,8 +1,10 @@
 """Output folders for `smoke`: made-up ones, and real ones with changed installers."""
 
+import ast
 import gzip
 import io
 import json
+import re
 import shutil
 import tarfile
 
@@ -19,6 +21,10 @@ GPUS = {
     "10de:20b0": ("open", "proprietary"),
     "10de:1db5": ("proprietary",),
 }
+
+
+def request_in(user_data):
+    return json.loads(ast.literal_eval(re.search(r"^REQUEST = (.*)", user_data, re.M)[1]))
 
 
 def _store(folder, content):

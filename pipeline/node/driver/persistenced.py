@@ -9,13 +9,15 @@ from pathlib import Path
 
 from pipeline.node.driver.errors import DriverError
 
+_PROGRAM = "nvidia-persistenced"
 _PID_FILE = Path("/var/run/nvidia-persistenced/nvidia-persistenced.pid")
-_GRACE_SECONDS = 5
+# It lets go of each GPU in turn, and the pod has 30 seconds in all.
+_GRACE_SECONDS = {signal.SIGTERM: 12, signal.SIGKILL: 8}
 
 
 def start() -> None:
     """Returns when the daemon has set every GPU up."""
-    if status := subprocess.run(["nvidia-persistenced", "--persistence-mode"]).returncode:
+    if status := subprocess.run([_PROGRAM, "--persistence-mode"]).returncode:
         raise DriverError(f"nvidia-persistenced ended with {status}; see the node's journal")
 
 
@@ -23,8 +25,8 @@ def stop() -> None:
     if not _PID_FILE.exists():
         return
     pid = int(_PID_FILE.read_text())
-    for request in (signal.SIGTERM, signal.SIGKILL):
-        deadline = time.monotonic() + _GRACE_SECONDS
+    for request, seconds in _GRACE_SECONDS.items():
+        deadline = time.monotonic() + seconds
         with suppress(ProcessLookupError):
             if _is_running(pid):
                 os.kill(pid, request)
@@ -34,7 +36,8 @@ def stop() -> None:
 
 
 def _is_running(pid: int) -> bool:
-    """Process ids are the host's, and by now this one may be someone else's."""
+    """Until it is a zombie it may hold a GPU. Its id is the host's, and may have been reused."""
     with suppress(OSError):
-        return b"nvidia-persistenced" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        name, _, rest = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(") ")
+        return name == _PROGRAM[:15] and not rest.startswith("Z")
     return False

@@ -6,6 +6,7 @@ It stands alone, and EC2 allows it 16 KB. The host appends a call of `start`.
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import tarfile
@@ -15,7 +16,16 @@ from pathlib import Path
 from typing import Any
 
 HOME = Path("/var/lib/gpubake-smoke")
-UNREACHABLE = "gpubake-smoke cannot reach the bucket"
+# With no way to report, the console tells the host that the pair is not at fault.
+CALLING, REACHED = "gpubake-smoke: calling the bucket", "gpubake-smoke: reached the bucket"
+_UNITS = Path("/etc/systemd/system")
+_POWER_OFF = "[Service]\nExecStart=/usr/bin/systemctl poweroff --force\n"
+_TIMER = """\
+[Timer]
+OnActiveSec={}min
+[Install]
+WantedBy=timers.target
+"""
 _UNIT = f"""\
 [Service]
 ExecStart=/usr/bin/python3 -m pipeline.node.smoke.run
@@ -29,7 +39,8 @@ WantedBy=multi-user.target
 def start(request_text: str) -> None:
     request = json.loads(request_text)
     if minutes := request.get("minutes"):
-        _run("systemd-run", f"--on-active={minutes}min", "systemctl", "poweroff", "--force")
+        (_UNITS / "gpubake-smoke-off.service").write_text(_POWER_OFF)
+        _enable("gpubake-smoke-off.timer", _TIMER.format(minutes))
     try:
         _install(request)
     except Exception as error:
@@ -65,20 +76,28 @@ def _install(request: dict[str, Any]) -> None:
     with tarfile.open(HOME / "payload", "r:") as payload:
         payload.extract("test.zip", HOME, filter="data")
     (HOME / "request.json").write_text(json.dumps(request))
-    # A unit, so that the boot can finish first and the test goes on after a reboot.
-    Path("/etc/systemd/system/gpubake-smoke.service").write_text(_UNIT)
-    _run("systemctl", "enable", "--now", "--no-block", "gpubake-smoke.service")
+    # A unit, so that the boot can finish first.
+    _enable("gpubake-smoke.service", _UNIT)
+
+
+def _enable(name: str, text: str) -> None:
+    """On the disk at once, so that it is there after a reboot, also one from a panic."""
+    (_UNITS / name).write_text(text)
+    _run("systemctl", "enable", "--now", "--no-block", name)
+    os.sync()
 
 
 def _open(target: str | urllib.request.Request) -> Any:
-    for pause in (0, 1, 2, 4, 8):
+    Path("/dev/console").write_text(f"{CALLING}\n")
+    for pause in (0, 2, 8):
         time.sleep(pause)
         try:
-            return urllib.request.urlopen(target, timeout=60)
+            response = urllib.request.urlopen(target, timeout=20)
         except OSError as error:
             cause = error
-    # With no way to report, the console tells the host that the pair is not at fault.
-    Path("/dev/console").write_text(f"{UNREACHABLE}: {cause}\n")
+        else:
+            Path("/dev/console").write_text(f"{REACHED}\n")
+            return response
     raise cause
 
 

@@ -1,7 +1,8 @@
 """The order of the checks, for a VM and for a machine with a GPU alike."""
 
 import json
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pipeline.node.smoke.cri import Container
 from pipeline.node.smoke.gpu import GpuTest, hardware_problem
 from pipeline.node.smoke.report import Report, run
 
+_STARTED = HOME / "started"
 _REBOOTED = HOME / "rebooted"
 
 
@@ -21,6 +23,12 @@ def main() -> None:
     report = Report(request)
     # A kernel that has oopsed must not go on to judge the next driver.
     Path("/proc/sys/kernel/panic_on_oops").write_text("1")
+    if _STARTED.exists() and not _REBOOTED.exists():
+        report.event("check", name="guest", passed=False, detail="it rebooted, as after a panic")
+        _finish(report, request)
+        return
+    _STARTED.touch()
+    os.sync()
     is_usable = _check_image(report, request)
     if is_usable and request["reboot"] and not _REBOOTED.exists():
         _REBOOTED.touch()
@@ -30,11 +38,18 @@ def main() -> None:
     try:
         for entry in request["installers"] if is_usable else ():
             _check_installer(report, entry, request.get("gpu_count"))
-        if "log_url" in request:
-            put(request, "log_url", run("journalctl", "--boot", "--no-pager").encode())
     finally:
+        _finish(report, request)
+
+
+def _finish(report: Report, request: dict[str, Any]) -> None:
+    try:
+        if "log_url" in request:
+            with suppress(OSError):
+                put(request, "log_url", run("journalctl", "--no-pager", check=False).encode())
         report.subject = {}
         report.event("done")
+    finally:
         run("systemctl", "poweroff", "--force")
 
 
