@@ -26,12 +26,13 @@ make_erofs() {
 }
 
 make_ext4() {
-    local inodes
+    local inodes journal=()
     inodes=$(find "$tree" -printf . | wc -c)
     ((size)) || size=$(($(mib_used "$tree") * 11 / 10 + inodes / 64 + 192))
     truncate --size="${size}M" "$file"
-    # Block size, inode ratio and journal are those of the large file system that this becomes.
-    mke2fs -q -t ext4 -T default -b 4096 -J size=64 -L "$label" -U "$uuid" \
+    # Block size, inode ratio and journal are those of the large file system that root becomes.
+    [ "$mount" != / ] || ((size < 192)) || journal=(-J size=64)
+    mke2fs -q -t ext4 -T default -b 4096 "${journal[@]}" -L "$label" -U "$uuid" \
         -E "hash_seed=$uuid,root_owner=0:0" -d "$tree" "$file"
 }
 

@@ -17,7 +17,7 @@ FEATURE = {
     "file.include.stat": "root adm 0640 /etc/site/a*",
     "file.exclude": "/etc/site/unw*",
     "exec.config": "#!/bin/sh\r\ncd /etc/site; echo config $BUILDER_CNAME $(stat -c %G:%a a*) >log",
-    "exec.late": "#!/bin/sh\necho late $(tree -i --noreport /etc/site) >>/etc/site/log",
+    "exec.late": "#!/bin/sh\necho late $(tree -iN --noreport /etc/site) >>/etc/site/log",
     "exec.post": '#!/bin/sh\ncd "$1/etc/site"; cat log; echo post $(ls)',
     "fstab.mod": "#!/bin/sh\nsed /USR/d; echo 'LABEL=DATA /var/data ext4 rw size=128MiB'",
 }

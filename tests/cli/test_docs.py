@@ -1,0 +1,37 @@
+import re
+
+import pytest
+
+from pipeline.cli.tasks import namespace
+from tests.support.files import REPOSITORY, project_of
+
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CONTRIBUTING.md",
+    *sorted(REPOSITORY.glob("docs/*")),
+]
+
+
+def examples(name):
+    return re.findall(r"```yaml\n(.*?)```", (REPOSITORY / name).read_text(), re.S)
+
+
+def test_the_examples_load(here):
+    assert len(project_of(here, examples("README.md")[0]).matrix.drivers) == 2
+    files = {"patches/patches.yaml": examples("docs/installer.md")[0], "patches/my-fix.patch": "x"}
+    project = project_of(here, "".join(examples("docs/matrix.md")), files)
+    assert ("site-13" in project.bases, project.patches[-1].rule.file) == (True, "my-fix.patch")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+
+
+def test_every_flag_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    flags = {flag for context in namespace.to_contexts() for flag in context.flag_names()}
+    assert {flag for flag in flags if flag not in manual} == set()
