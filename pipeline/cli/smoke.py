@@ -13,6 +13,7 @@ from pipeline.host.files import write_file
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.manifest import Evidence
 from pipeline.model.smoke import SmokeSettings
+from pipeline.model.targets import Target, targets_of
 from pipeline.project.dist import Dist
 from pipeline.project.reading import shown
 from pipeline.remote import sweep
@@ -20,7 +21,6 @@ from pipeline.remote.aws import Aws
 from pipeline.remote.staging import Staging
 from pipeline.smoke.ec2 import Ec2Plan, Ec2Test, plan_ec2
 from pipeline.smoke.junit import render_junit
-from pipeline.smoke.targets import Target, targets_of
 from pipeline.smoke.vm import pending_in_vm, smoke_in_vms
 
 

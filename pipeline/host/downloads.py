@@ -36,6 +36,17 @@ class DownloadError(HostError):
     pass
 
 
+def host_session(retries: Retry | int) -> requests.Session:
+    session = requests.Session()
+    session.headers["Accept-Encoding"] = "identity"
+    # The host's authorities, as apt has them, and not those that come with requests.
+    trusted = ssl.get_default_verify_paths()
+    session.verify = trusted.cafile or trusted.capath or True
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retries, pool_maxsize=64))
+    return session
+
+
 class Downloader:
     def __init__(
         self, cache: Cache, scratch: Path, proxies: Callable[[], Mapping[str, str]]
@@ -43,13 +54,7 @@ class Downloader:
         self._cache = cache
         self._scratch = scratch
         self._proxies = proxies
-        self._session = requests.Session()
-        self._session.headers["Accept-Encoding"] = "identity"
-        # The host's authorities, as apt has them, and not those that come with requests.
-        trusted = ssl.get_default_verify_paths()
-        self._session.verify = trusted.cafile or trusted.capath or True
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(max_retries=_RETRY, pool_maxsize=64))
+        self._session = host_session(_RETRY)
 
     def fetch(self, pins: Iterable[Pin], locate: Locate) -> None:
         """Make sure that the cache holds these, hashing what it already has."""
@@ -67,7 +72,7 @@ class Downloader:
                 # The adapter retries a request, but not a body that breaks off.
                 broke_off = isinstance(error, requests.exceptions.ChunkedEncodingError)
                 if attempt == _ATTEMPTS or not broke_off:
-                    raise DownloadError(without_credentials(f"{url}: {_cause(error)}")) from None
+                    raise DownloadError(without_credentials(f"{url}: {cause_of(error)}")) from None
         return file
 
     def _fetch_one(self, pin: Pin, locate: Locate) -> None:
@@ -114,7 +119,7 @@ class Downloader:
                     raise DownloadError(without_credentials(f"{url}: more than {max_bytes} bytes"))
 
 
-def _cause(error: requests.RequestException) -> str:
+def cause_of(error: requests.RequestException) -> str:
     if error.response is not None:
         return f"HTTP {error.response.status_code}"
     # requests wraps the cause in several layers of its own.

@@ -1,12 +1,26 @@
-"""The manifest: what was built and what each pair was seen to do."""
+"""The manifest: what was built, what each pair was seen to do, and what is published."""
 
 from datetime import date
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from pipeline.model.digests import Sha256
+from pipeline.model.digests import Blob, Sha256
 from pipeline.node.gpus import ModuleType
+
+# Gardener's classifications. A withdrawn pair is `deprecated`.
+Channel = Literal["preview", "supported", "deprecated"]
+
+# These become paths and addresses, and a manifest may be read unverified.
+StorePath = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*(/\w[\w.+-]*)*$")]
+Tag = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,127}$")]
+Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
+Region = Annotated[str, StringConstraints(pattern=r"^[a-z]+(-[a-z]+)+-[0-9]+$")]
+
+
+def _if_any(default: object = None) -> Any:
+    """A field that is written only when it has a value."""
+    return Field(default, exclude_if=lambda value: not value)
 
 
 class Entry(BaseModel):
@@ -15,33 +29,62 @@ class Entry(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", serialize_by_alias=True, defer_build=True)
 
 
-class Image(Entry):
-    id: str
+class File(Entry):
+    file: StorePath
+    sha256: Sha256
+    size: int
+
+    @classmethod
+    def of(cls, path: str, blob: Blob) -> "File":
+        return cls(file=path, sha256=blob.sha256, size=blob.size)
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(sha256=self.sha256, size=self.size)
+
+
+class Artifact(Entry):
+    id: Tag
+    sbom: File | None = _if_any()
+    provenance: File | None = _if_any()
+
+
+class Image(Artifact):
     os_version: str
     flavor: str
     arch: str
     kernel: str
     toolkit: str
     containerd: str
-    file: str
+    file: StorePath
     sha256: Sha256
     size: int
+    download: File | None = _if_any()
+    amis: dict[Region, str] = _if_any({})
+    expires: date | None = _if_any()
 
     @property
     def digest(self) -> str:
         return f"sha256:{self.sha256}"
 
 
-class Installer(Entry):
-    id: str
+class Installer(Artifact):
     driver: str
     revision: int
     kernel: str
     os_tag: str
     arch: str
     module_types: tuple[ModuleType, ...]
-    tag: str
-    digest: str
+    tag: Tag
+    digest: Digest
+    # Each is an OCI manifest, its config, and its layers.
+    blobs: tuple[File, ...] = _if_any(())
+    signature: tuple[File, ...] = _if_any(())
+
+    @property
+    def version(self) -> str:
+        """The start of its tag, which is what an NVIDIADriver asks for."""
+        return self.driver if self.revision == 1 else f"{self.driver}-r{self.revision}"
 
 
 class SupportedGpu(Entry):
@@ -87,6 +130,21 @@ class Evidence(Entry):
         return (self.level, *subject, self.gpu_model, self.instance_type, self.checks_version)
 
 
+class Override(Entry):
+    """Someone's word in place of the evidence that a channel needs."""
+
+    channel: Channel
+    reason: str
+    lacking: str
+    time: AwareDatetime
+
+
+class Withdrawal(Entry):
+    reason: str
+    successor: str | None
+    time: AwareDatetime
+
+
 class Pair(Entry):
     os_version: str
     flavor: str
@@ -99,19 +157,61 @@ class Pair(Entry):
     reason: str | None = None
     log: str | None = None
     evidence: tuple[Evidence, ...] = ()
+    channel: Channel | None = _if_any()
+    overrides: tuple[Override, ...] = _if_any(())
+    withdrawal: Withdrawal | None = _if_any()
 
     @property
     def cell(self) -> tuple[str, str, str, str]:
         return (self.os_version, self.flavor, self.arch, self.driver)
 
 
+class Pruned(Entry):
+    """A name that was published. It can never stand for other bytes."""
+
+    id: Tag
+    digest: Digest
+
+
+class Pruning(Entry):
+    """Keeps publishers out while `prune` deletes, and says what a stopped one had left to do."""
+
+    until: AwareDatetime
+    installers: tuple[Digest, ...]
+    regions: tuple[Region, ...]
+
+
 class Manifest(Entry):
+    """What gpubake built, what each pair was seen to do, and what is published."""
+
     format: Literal[1] = Field(alias="schema")
     name: str
+    serial: int | None = _if_any()
+    previous: Sha256 | None = _if_any()
+    time: AwareDatetime | None = _if_any()
+    keys: tuple[Sha256, ...] = _if_any(())
+    registry: str | None = _if_any()
     images: tuple[Image, ...] = ()
     installers: tuple[Installer, ...] = ()
     drivers: tuple[Driver, ...] = ()
     pairs: tuple[Pair, ...] = ()
+    pruned: tuple[Pruned, ...] = _if_any(())
+    pruning: Pruning | None = _if_any()
+
+    @model_validator(mode="after")
+    def _pairs_name_its_entries(self) -> "Manifest":
+        known = {None, *(artifact.id for artifact in (*self.images, *self.installers))}
+        for name in {name for p in self.pairs for name in (p.image, p.installer)} - known:
+            raise ValueError(f"a pair names {name}, which the manifest does not list")
+        built = {pair.driver for pair in self.pairs if pair.status == "built"}
+        for name in built - {driver.version for driver in self.drivers}:
+            raise ValueError(f"a pair names driver {name}, which the manifest does not list")
+        return self
 
     def render(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
+
+
+def json_schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | Manifest.model_json_schema()

@@ -35,6 +35,13 @@ def read_document(path: Path) -> Document:
     return parse_document(shown(path), read_bytes(path))
 
 
+def read_key(path: str | Path) -> tuple[str, bytes]:
+    """A key file's name for messages, and its content as any editor may have saved it."""
+    if "-----BEGIN" in str(path):
+        raise InputError("a key was given in place of its file's name", "Save it to a file.")
+    return shown(Path(path)), as_unix_text(read_bytes(Path(path)))
+
+
 def as_unix_text(content: bytes) -> bytes:
     """A script or patch without what a Windows editor adds, which would break it."""
     return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 from botocore.config import Config
@@ -13,6 +13,10 @@ from botocore.exceptions import BotoCoreError, ClientError
 from pipeline.host import interrupt
 from pipeline.model.errors import HostError, InputError
 
+if TYPE_CHECKING:
+    from mypy_boto3_ecr import ECRClient
+    from mypy_boto3_s3 import S3Client
+
 T = TypeVar("T")
 
 POLL_SECONDS = 5.0
@@ -20,6 +24,12 @@ CONSISTENCY_SECONDS = 300.0
 UPLOAD_THREADS = 32
 
 _SOLD_OUT = ("InsufficientInstanceCapacity", "Unsupported", "SpotMaxPriceTooLow")
+_CONFIG = Config(
+    retries={"mode": "standard", "max_attempts": 8},
+    max_pool_connections=UPLOAD_THREADS,
+    connect_timeout=10,
+    read_timeout=60,
+)
 
 
 class AwsError(HostError):
@@ -51,21 +61,10 @@ class Aws:
                     "no AWS region is set", "Pass --region, or set AWS_DEFAULT_REGION."
                 )
             self.region: str = session.region_name
-            config = Config(
-                retries={"mode": "standard", "max_attempts": 8},
-                max_pool_connections=UPLOAD_THREADS,
-                connect_timeout=10,
-                read_timeout=60,
-            )
-            self.ebs = session.client("ebs", config=config)
-            self.ec2 = session.client("ec2", config=config)
-            self._sts = session.client("sts", config=config)
-            # By default boto3 presigns with version 2, and for the global host.
-            is_own = session.client("s3").meta.endpoint_url.endswith(".amazonaws.com")
-            signing = Config(
-                signature_version="s3v4", s3={"addressing_style": "virtual" if is_own else "path"}
-            )
-            self.s3 = session.client("s3", config=config.merge(signing))
+            self.ebs = session.client("ebs", config=_CONFIG)
+            self.ec2 = session.client("ec2", config=_CONFIG)
+            self._sts = session.client("sts", config=_CONFIG)
+        self.s3 = s3_client(region)
         self.ec2.meta.events.register_first("needs-retry.ec2.RunInstances", _stop_if_sold_out)
 
     def identity(self) -> Identity:
@@ -74,15 +73,32 @@ class Aws:
         return Identity(answer["Account"], answer["Arn"])
 
 
+def s3_client(region: str | None = None) -> "S3Client":
+    with calling():
+        session = boto3.Session(region_name=region)
+        # By default boto3 presigns with version 2, and for the global host.
+        is_own = session.client("s3").meta.endpoint_url.endswith(".amazonaws.com")
+        signing = Config(
+            signature_version="s3v4", s3={"addressing_style": "virtual" if is_own else "path"}
+        )
+        return session.client("s3", config=_CONFIG.merge(signing))
+
+
+def ecr_client(region: str) -> "ECRClient":
+    with calling():
+        return boto3.Session(region_name=region).client("ecr", config=_CONFIG)
+
+
 @contextmanager
-def calling() -> Iterator[None]:
+def calling(subject: str = "") -> Iterator[None]:
+    place = f"{subject}: " if subject else ""
     try:
         yield
     except ClientError as error:
         code, text = (error.response.get("Error", {}).get(key, "") for key in ("Code", "Message"))
-        raise AwsError(f"{error.operation_name}: {code}: {text}", str(code)) from None
+        raise AwsError(f"{place}{error.operation_name}: {code}: {text}", str(code)) from None
     except BotoCoreError as error:
-        raise AwsError(str(error)) from None
+        raise AwsError(f"{place}{error}") from None
 
 
 def eventually(action: Callable[[], T]) -> T:

@@ -17,6 +17,7 @@ from pipeline.model.catalog import Ec2Table
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.manifest import Evidence
 from pipeline.model.smoke import SmokeSettings
+from pipeline.model.targets import Target
 from pipeline.node.smoke.bootstrap import CALLING, REACHED
 from pipeline.project import shipped
 from pipeline.project.dist import Dist
@@ -29,7 +30,6 @@ from pipeline.remote.staging import Staging
 from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, not_run, parse_events
 from pipeline.smoke.launches import Launch, plan_launches
 from pipeline.smoke.payload import VOLUME_GIB, user_data, verified, write_payload
-from pipeline.smoke.targets import Target
 
 _UPLOAD_MINUTES = 60
 _SLACK_MINUTES = 10

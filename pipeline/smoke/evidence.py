@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pipeline.model.manifest import Check, Evidence
+from pipeline.model.targets import Target
 from pipeline.node.gpus import ModuleType
-from pipeline.smoke.targets import Target
 
 # Part of the evidence's key. Raise it when a check is added or changes its meaning.
 CHECKS_VERSION = 1

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from pipeline.model.catalog import InstanceFamily
 from pipeline.model.errors import InputError, suggest
+from pipeline.model.targets import Target
 from pipeline.node.gpus import ModuleType
 from pipeline.remote.instances import InstanceType
 from pipeline.smoke.evidence import has_passed
-from pipeline.smoke.targets import Target
 
 # The first choice and those to try when it is sold out.
 _CANDIDATES = 3

@@ -7,11 +7,11 @@ from pipeline.host import interrupt
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
 from pipeline.model.manifest import Evidence
+from pipeline.model.targets import Target
 from pipeline.project.dist import Dist
 from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, parse_events
 from pipeline.smoke.payload import user_data, verified, write_payload
 from pipeline.smoke.qemu import Accelerator, Guest, best_accelerator
-from pipeline.smoke.targets import Target
 
 
 def pending_in_vm(targets: Sequence[Target]) -> list[Target]:

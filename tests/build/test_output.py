@@ -7,7 +7,7 @@ from pipeline.build.output import OutputFolder
 from pipeline.build.results import Results
 from pipeline.model import oci
 from pipeline.model.errors import InputError
-from pipeline.model.manifest import Evidence, Image, Installer, Manifest, Pair
+from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
 from pipeline.project.dist import oci_blob_path
 
 CELLS = [("1", "aws", "amd64", "535"), ("1", "aws", "amd64", "550")]
@@ -56,8 +56,14 @@ def build(out, cache, tmp_path):
             image="i", driver=driver, installer=driver, status="built", evidence=[evidence], **row
         )
         files = {oci_blob_path(b.sha256): b for b in (layer, document, blob(b"{}"))}
+        table = Driver(version=driver, branch=driver, max_cuda=None, end_of_life=None, gpus=())
         manifest = Manifest(
-            schema=1, name="n", images=[image], installers=[installer], pairs=[pair]
+            schema=1,
+            name="n",
+            images=[image],
+            installers=[installer],
+            drivers=[table],
+            pairs=[pair],
         )
         return out.write(Results(manifest, files | {image.file: raw}), cells)
 

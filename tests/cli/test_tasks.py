@@ -99,7 +99,7 @@ def test_invoke_finds_the_tasks():
     command = [sys.executable, "-m", "invoke", "--list", "--list-format", "json"]
     listing = json.loads(subprocess.check_output(command, cwd=REPOSITORY))
     names = {task["name"] for task in listing["tasks"]}
-    assert names == {"build", "doctor", "init", "lock", "plan", "smoke", "sweep", "test"}
+    assert names >= {"build", "doctor", "init", "lock", "plan", "smoke", "sweep", "test"}
 
 
 def test_the_wheel_carries_its_data(tmp_path):

@@ -13,10 +13,10 @@ from pipeline.host.mirrors import Mirrors
 from pipeline.host.sandbox import Sandbox
 from pipeline.host.workspace import open_workspace
 from pipeline.model.lock import Lock
+from pipeline.model.targets import targets_of
 from pipeline.smoke.evidence import REQUIRED, evidence_of, parse_events
 from pipeline.smoke.payload import user_data, write_payload
 from pipeline.smoke.qemu import Guest
-from pipeline.smoke.targets import targets_of
 from tests.conftest import Notes
 from tests.support.builds import build
 from tests.support.dists import with_changed_installers

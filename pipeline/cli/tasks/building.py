@@ -1,18 +1,16 @@
-"""The tasks. Each parses its flags, calls the pipeline and prints."""
+"""The tasks that build and test. Each parses its flags, calls the pipeline and prints."""
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-from invoke.collection import Collection
 from invoke.context import Context
-from invoke.tasks import Task
 
 from pipeline.build import building
 from pipeline.build.output import OutputFolder
 from pipeline.cli import display
-from pipeline.cli.outcome import exit_with, reporting_errors
+from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.outcome import exit_with
 from pipeline.cli.session import Session
 from pipeline.host.doctor import examine
 from pipeline.model.errors import HostError, InputError
@@ -24,63 +22,19 @@ from pipeline.project.lockfile import read_lock
 from pipeline.project.reading import shown
 from pipeline.project.starter import write_starter
 
-namespace = Collection()
-
-_HELP = {
-    "again": "Also run the tests that have passed already.",
-    "all": "Also remove what has not expired, which ends any test that is running.",
-    "bucket": "The S3 bucket in which installers and results are staged.",
-    "cache": "The cache folder. Default: $GPUBAKE_CACHE, else gpubake in your cache folder.",
-    "driver": "Only this driver, a branch or a full version. May be repeated.",
-    "dry_run": "List what would be done, and do nothing.",
-    "fast": "Leave out the real build and boot.",
-    "full": "Add the checks that are too long for CI.",
-    "instance_type": "Test on this type. May be repeated. Default: the smallest that fits.",
-    "jobs": "How many processors to use, or instances to run at once. Default: one a processor.",
-    "json": "Print one JSON document on stdout.",
-    "matrix": "The matrix file. Default: matrix.yaml if present, else the shipped quickstart.yaml.",
-    "max_instances": "Refuse to launch more than this in all. Default: 16.",
-    "max_minutes": "How long an instance may live. Default: 30.",
-    "on": "Where to run: vm (the default) or ec2.",
-    "only": "Only tests whose names match this pytest expression.",
-    "os": "Only this OS version. May be repeated.",
-    "out": "The output folder. Default: dist.",
-    "region": "The AWS region. Default: that of your AWS settings.",
-    "spot": "Use spot instances.",
-    "subnet": "A subnet with a route to S3. May be repeated. Default: those of the default VPC.",
-}
-_REPEATABLE = ("os", "driver", "instance_type", "subnet")
-
-Body = Callable[..., None]
+_BUCKET = "The S3 bucket in which installers and results are staged."
+_REGION = "The AWS region. Default: that of your AWS settings."
 
 
-def _task(body: Body) -> Body:
-    flags = body.__code__.co_varnames[1 : body.__code__.co_argcount]
-    task: Task[Body] = Task(
-        reporting_errors()(body),
-        help={flag: _HELP[flag] for flag in flags},
-        iterable=[flag for flag in flags if flag in _REPEATABLE],
-        auto_shortflags=False,
-    )
-    namespace.add_task(task)
-    return body
-
-
-def _refuse_dry(context: Context) -> None:
-    """Invoke accepts --dry after any task, and would otherwise run it in earnest."""
-    if context.config.run.dry:
-        raise InputError("this task has no dry run", "`gpubake plan` shows what a build would do.")
-
-
-@_task
+@task()
 def init(context: Context) -> None:
     """Write matrix.yaml, and its schema for editors, in the current folder."""
-    _refuse_dry(context)
+    refuse_dry(context)
     path = write_starter(Path.cwd())
     print(f"wrote {shown(path)}; edit it, then run `gpubake plan` and `gpubake build`")
 
 
-@_task
+@task()
 def doctor(context: Context, matrix: str = "", cache: str = "", json: bool = False) -> None:
     """Say what this host lacks, and how to get it."""
     session = Session.open(matrix, "dist", cache)
@@ -89,7 +43,7 @@ def doctor(context: Context, matrix: str = "", cache: str = "", json: bool = Fal
     exit_with(0 if all(f.ok for f in findings if f.required) else HostError.exit_code)
 
 
-@_task
+@task()
 def plan(
     context: Context,
     matrix: str = "",
@@ -110,7 +64,7 @@ def plan(
     display.show_plan(selected, steps, notes, json)
 
 
-@_task
+@task()
 def lock(
     context: Context,
     matrix: str = "",
@@ -120,14 +74,14 @@ def lock(
     json: bool = False,
 ) -> None:
     """Pin every input by SHA-256. Sections that still match the matrix are kept."""
-    _refuse_dry(context)
+    refuse_dry(context)
     session = Session.open(matrix, out, cache)
     with session.workspace(jobs) as workspace:
         before, after = session.relock(workspace)
     display.show_lock(session.lock_path, before, after, json)
 
 
-@_task
+@task()
 def build(
     context: Context,
     matrix: str = "",
@@ -139,7 +93,7 @@ def build(
     json: bool = False,
 ) -> None:
     """Build node images and installers, check each pair, and write the manifest."""
-    _refuse_dry(context)
+    refuse_dry(context)
     session = Session.open(matrix, out, cache)
     output, locked = OutputFolder(session.out, session.cache), session.current_lock()
     # A mistyped flag is refused before the locking, not after it.
@@ -157,7 +111,18 @@ def build(
     exit_with(built.exit_code)
 
 
-@_task
+@task(
+    again="Also run the tests that have passed already.",
+    bucket=_BUCKET,
+    instance_type="Test on this type. May be repeated. Default: the smallest that fits.",
+    jobs="How many guests or instances to run at once. Default: one a processor.",
+    max_instances="Refuse to launch more than this in all. Default: 16.",
+    max_minutes="How long an instance may live. Default: 30.",
+    on="Where to run: vm (the default) or ec2.",
+    region=_REGION,
+    spot="Use spot instances.",
+    subnet="A subnet with a route to S3. May be repeated. Default: those of the default VPC.",
+)
 def smoke(
     context: Context,
     matrix: str = "",
@@ -198,7 +163,11 @@ def smoke(
     )
 
 
-@_task
+@task(
+    all="Also remove what has not expired, which ends any test that is running.",
+    bucket=_BUCKET,
+    region=_REGION,
+)
 def sweep(
     context: Context,
     matrix: str = "",
@@ -218,7 +187,7 @@ def sweep(
 
 def test(context: Context, fast: bool = False, full: bool = False, only: str = "") -> None:
     """Run the tests, with a real build and boot."""
-    _refuse_dry(context)
+    refuse_dry(context)
     if fast and full:
         raise InputError("pass --fast or --full, not both")
     marks = "" if full else "not real and not slow" if fast else "not full"
@@ -227,4 +196,8 @@ def test(context: Context, fast: bool = False, full: bool = False, only: str = "
 
 
 if not shipped.IS_INSTALLED:
-    _task(test)
+    task(
+        fast="Leave out the real build and boot.",
+        full="Add the checks that are too long for CI.",
+        only="Only tests whose names match this pytest expression.",
+    )(test)

@@ -1,0 +1,1 @@
+"""The tasks that look at a fleet and at a manifest."""

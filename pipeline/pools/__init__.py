@@ -1,0 +1,1 @@
+"""Serves worker pools from a manifest: the resolver, exporters, audit and report."""

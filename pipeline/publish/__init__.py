@@ -1,0 +1,1 @@
+"""Releases what was tested: the order of release, channels and retention."""

@@ -1,0 +1,144 @@
+"""P-256 keys, and DSSE envelopes signed with them."""
+
+import base64
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from pipeline.host.files import write_file
+from pipeline.model.digests import sha256_of_bytes
+from pipeline.model.errors import BuildError, InputError
+
+PASSWORD_VARIABLE = "GPUBAKE_KEY_PASSWORD"
+_MAX_SIGNATURES = 16
+_SPKI = serialization.PublicFormat.SubjectPublicKeyInfo
+
+
+class SignatureError(BuildError):
+    pass
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    key: ec.EllipticCurvePublicKey
+
+    @classmethod
+    def parse(cls, name: str, pem: bytes) -> "PublicKey":
+        with suppress(ValueError, UnsupportedAlgorithm):
+            key = serialization.load_pem_public_key(pem)
+            if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name == "secp256r1":
+                return cls(key)
+        raise InputError(f"{name} is not a P-256 public key in PEM", "Pass a signing.pub.")
+
+    @property
+    def id(self) -> str:
+        return sha256_of_bytes(self.key.public_bytes(serialization.Encoding.DER, _SPKI))
+
+    @property
+    def pem(self) -> str:
+        return self.key.public_bytes(serialization.Encoding.PEM, _SPKI).decode()
+
+    def accepts(self, signature: str, content: bytes) -> bool:
+        try:
+            self.key.verify(_decode(signature), content, ec.ECDSA(hashes.SHA256()))
+        except (InvalidSignature, ValueError):
+            return False
+        return True
+
+
+@dataclass(frozen=True)
+class SigningKey:
+    key: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def parse(cls, name: str, pem: bytes) -> "SigningKey":
+        password = _password() if b"ENCRYPTED" in pem else None
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            key = serialization.load_pem_private_key(pem, password)
+            if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == "secp256r1":
+                return cls(key)
+        if b"BEGIN ENCRYPTED PRIVATE KEY" in pem:
+            raise InputError(f"{name} is encrypted", f"Set {PASSWORD_VARIABLE} to its password.")
+        raise InputError(
+            f"{name} is not a P-256 private key in PEM", "Pass a signing.key of `gpubake keygen`."
+        )
+
+    @property
+    def public(self) -> PublicKey:
+        return PublicKey(self.key.public_key())
+
+    def sign(self, content: bytes) -> str:
+        """Deterministic (RFC 6979), so that signing again gives nothing new to send."""
+        algorithm = ec.ECDSA(hashes.SHA256(), deterministic_signing=True)
+        return base64.b64encode(self.key.sign(content, algorithm)).decode()
+
+
+def generate_keys(folder: Path) -> tuple[Path, Path]:
+    private, public = folder / "signing.key", folder / "signing.pub"
+    for path in (private, public):
+        if path.exists():
+            raise InputError(f"{path} exists", "It was left as it is. Pass another folder.")
+    key, password = ec.generate_private_key(ec.SECP256R1()), _password()
+    pem = key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(password)
+        if password
+        else serialization.NoEncryption(),
+    )
+    mask = os.umask(0o077)
+    try:
+        write_file(private, pem.decode())
+    finally:
+        os.umask(mask)
+    write_file(public, SigningKey(key).public.pem)
+    return private, public
+
+
+def seal(payload_type: str, payload: bytes, keys: Sequence[SigningKey]) -> bytes:
+    signed = signed_bytes(payload_type, payload)
+    envelope = {
+        "payloadType": payload_type,
+        "payload": base64.b64encode(payload).decode(),
+        "signatures": [{"keyid": key.public.id, "sig": key.sign(signed)} for key in keys],
+    }
+    return json.dumps(envelope).encode() + b"\n"
+
+
+def unseal(name: str, envelope: bytes, payload_type: str, keys: Sequence[PublicKey]) -> bytes:
+    """The payload. One of `keys` must have signed it, unless there are none."""
+    try:
+        document = json.loads(envelope)
+        payload, found_type = _decode(document["payload"]), document["payloadType"]
+        signatures = [str(entry["sig"]) for entry in document["signatures"][:_MAX_SIGNATURES]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise SignatureError(f"{name} is not a DSSE envelope") from None
+    if found_type != payload_type:
+        raise SignatureError(f"{name} holds {found_type!r:.80}, not {payload_type}")
+    signed = signed_bytes(payload_type, payload)
+    if keys and not any(key.accepts(sig, signed) for key in keys for sig in signatures):
+        raise SignatureError(
+            f"{name} has no valid signature by key {' or '.join(key.id[:12] for key in keys)}",
+            "It was changed, or signed with another key, which --public-key can name.",
+        )
+    return payload
+
+
+def signed_bytes(payload_type: str, payload: bytes) -> bytes:
+    return f"DSSEv1 {len(payload_type)} {payload_type} {len(payload)} ".encode() + payload
+
+
+def _decode(text: str) -> bytes:
+    """DSSE allows both alphabets."""
+    return base64.b64decode(text, altchars=b"-_", validate=True)
+
+
+def _password() -> bytes | None:
+    return os.environb.get(PASSWORD_VARIABLE.encode()) or None

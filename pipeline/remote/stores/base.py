@@ -1,0 +1,129 @@
+"""What every store can do, and what one that can be written does besides."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.host import interrupt
+from pipeline.model.errors import BuildError, HostError, InputError
+from pipeline.model.manifest import File
+from pipeline.remote.retries import retrying
+
+CHUNK_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 64 << 20
+
+Advance = Callable[[int], None]
+
+
+class AbsentError(BuildError):
+    pass
+
+
+class ChangedError(BuildError):
+    """The bytes are not those that the manifest names."""
+
+
+class ConflictError(HostError):
+    """Someone else wrote first."""
+
+
+class Store(ABC):
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    @abstractmethod
+    def chunks(self, path: str) -> Iterator[bytes]: ...
+
+    def name_of(self, path: str) -> str:
+        return f"{self.location}/{path}"
+
+    def absent(self, path: str) -> AbsentError:
+        return AbsentError(f"{self.name_of(path)} is missing")
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return retrying(lambda: self._limited(path, self.chunks(path)))
+        except AbsentError:
+            return None
+
+    def document(self, file: File) -> bytes:
+        """A small file, checked against the manifest."""
+        return retrying(lambda: self._limited(file.file, self.checked(file)))
+
+    def fetch(self, file: File, target: Path) -> Path:
+        def attempt() -> None:
+            with target.open("wb") as output:
+                output.writelines(self.checked(file))
+
+        retrying(attempt)
+        return target
+
+    def checked(self, file: File) -> Iterator[bytes]:
+        """Raises before it ends, if the bytes are not the manifest's."""
+        digest, size = hashlib.sha256(), 0
+        for chunk in self.chunks(file.file):
+            interrupt.check()
+            digest.update(chunk)
+            if (size := size + len(chunk)) > file.size:
+                break
+            yield chunk
+        if (size, digest.hexdigest()) != (file.size, file.sha256):
+            raise ChangedError(
+                f"{self.name_of(file.file)} has changed: it is not the {file.size} bytes "
+                f"with SHA-256 {file.sha256} that the manifest names"
+            )
+
+    def _limited(self, path: str, chunks: Iterator[bytes]) -> bytes:
+        content = bytearray()
+        for chunk in chunks:
+            content += chunk
+            if len(content) > MAX_DOCUMENT_BYTES:
+                limit = MAX_DOCUMENT_BYTES >> 20
+                raise InputError(f"{self.name_of(path)}: larger than the limit of {limit} MiB")
+        return bytes(content)
+
+
+@dataclass(frozen=True)
+class Versioned:
+    """What a mutable file held, and the token with which to replace just that."""
+
+    content: bytes | None = None
+    token: str | None = None
+
+
+class WritableStore(Store):
+    @abstractmethod
+    def size(self, path: str) -> int | None: ...
+
+    @abstractmethod
+    def upload(self, file: File, source: Path, advance: Advance) -> None:
+        """Whole or not at all."""
+
+    @abstractmethod
+    def write(self, path: str, content: bytes) -> None: ...
+
+    @abstractmethod
+    def versioned(self, path: str) -> Versioned: ...
+
+    @abstractmethod
+    def swap(self, path: str, seen: Versioned, content: bytes) -> None:
+        """Write only if the file is still as `seen`, else raise ConflictError."""
+
+    @abstractmethod
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Every file below a folder."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...
+
+    def write_if_changed(self, path: str, content: bytes) -> bool:
+        if is_new := self.read(path) != content:
+            self.write(path, content)
+        return is_new
+
+    def conflict(self, path: str) -> ConflictError:
+        return ConflictError(
+            f"{self.name_of(path)} keeps changing under other writers", "Run this again."
+        )

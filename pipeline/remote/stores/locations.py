@@ -1,0 +1,45 @@
+"""Opens a store by its location."""
+
+import os
+import re
+from pathlib import Path
+
+from pipeline.host.mirrors import without_credentials
+from pipeline.model.errors import InputError
+from pipeline.remote.stores.base import Store, WritableStore
+from pipeline.remote.stores.folder import FolderStore
+from pipeline.remote.stores.web import WebStore
+
+
+def open_store(location: str) -> Store:
+    scheme, separator, rest = location.partition("://")
+    match scheme.lower() if separator else None:
+        case None:
+            return _folder(location)
+        case "file":
+            return _folder(rest)
+        case "http" | "https" if re.fullmatch(r"[^\s/?#]+[^\s?#]*", rest):
+            return WebStore(location.rstrip("/"))
+        case "s3" if re.match(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/|$)", rest):
+            # Imported here: boto3 takes half a second to load.
+            from pipeline.remote.stores.bucket import BucketStore
+
+            bucket, *prefix = filter(None, rest.split("/"))
+            return BucketStore(bucket, "/".join(prefix))
+    raise InputError(
+        f"{without_credentials(location)!r:.120} is not a store",
+        "Name a folder, s3://BUCKET/PREFIX or https://HOST/PATH.",
+    )
+
+
+def open_writable(location: str) -> WritableStore:
+    if not isinstance(store := open_store(location), WritableStore):
+        raise InputError(f"{store.location} can only be read", "Name a folder or s3://BUCKET.")
+    return store
+
+
+def _folder(text: str) -> FolderStore:
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
+    if not text or (path.exists() and not path.is_dir()):
+        raise InputError(f"{text!r} is not a folder")
+    return FolderStore(path)

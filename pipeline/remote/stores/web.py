@@ -1,0 +1,23 @@
+"""A store that a web server serves."""
+
+from collections.abc import Iterator
+
+from pipeline.host.mirrors import without_credentials
+from pipeline.model.errors import HostError
+from pipeline.remote import http
+from pipeline.remote.stores.base import CHUNK_BYTES, Store
+
+
+class WebStore(Store):
+    def __init__(self, url: str) -> None:
+        super().__init__(without_credentials(url))
+        self._url, self._session = url, http.session()
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        name, url = self.name_of(path), f"{self._url}/{path}"
+        with http.reaching(name), http.send(self._session, name, "GET", url) as response:
+            if response.status_code in (404, 410):
+                raise self.absent(path)
+            if response.status_code != 200:
+                raise HostError(f"{name}: HTTP {response.status_code}", "Check the address.")
+            yield from response.iter_content(CHUNK_BYTES)

@@ -1,0 +1,67 @@
+"""Other people's programs, unpacked for the tests. Installing them would start their services."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+import pytest
+
+from pipeline.host.files import exclusive, remove_tree
+
+_HOME = Path(os.environ.get("GPUBAKE_CACHE") or platformdirs.user_cache_dir("gpubake")) / "tests"
+_ENVIRONMENT = dict(os.environ)
+
+
+def _run(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, env=_ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def _once(names, make):
+    folder = _HOME / hashlib.sha256(" ".join(names).encode()).hexdigest()[:16]
+    with exclusive(folder.with_suffix(".lock")):
+        if not (folder / ".complete").exists():
+            remove_tree(folder)
+            make(folder)
+            (folder / ".complete").touch()
+    return folder
+
+
+@cache
+def debian(*packages):
+    """An environment in which the programs of these packages from the host's apt run."""
+
+    def make(folder):
+        folder.mkdir()
+        plan = _run("apt-get", "install", "--simulate", "--no-install-recommends", *packages)
+        needed = {line.split()[1] for line in plan.splitlines() if line.startswith("Inst ")}
+        _run("apt-get", "download", *needed | set(packages), cwd=folder)
+        for deb in list(folder.glob("*.deb")):
+            _run("dpkg-deb", "--extract", deb, folder)
+            deb.unlink()
+
+    root = _once(packages, make)
+    programs = [f"{root}/{name}" for name in ("usr/bin", "usr/sbin", "sbin")]
+    libraries = [f"{root}/{name}/x86_64-linux-gnu" for name in ("usr/lib", "lib")]
+    return {
+        "PATH": ":".join([*programs, _ENVIRONMENT["PATH"], "/usr/sbin", "/sbin"]),
+        "LD_LIBRARY_PATH": ":".join(libraries),
+    }
+
+
+@cache
+def conda(*specs):
+    """The folder with the programs of these conda-forge packages, such as `cosign=2.5.0`."""
+
+    def make(folder):
+        if not shutil.which("micromamba"):
+            pytest.skip(f"micromamba is needed to get {', '.join(specs)}")
+        channel = ("--override-channels", "--channel", "conda-forge")
+        _run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, *specs)
+
+    return _once(specs, make) / "bin"
