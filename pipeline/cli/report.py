@@ -1,0 +1,51 @@
+"""Writes the report where it was asked for."""
+
+import sys
+from pathlib import Path
+
+from pipeline.cli.display import print_json
+from pipeline.host.files import write_file
+from pipeline.model import layout
+from pipeline.model.errors import InputError, suggest
+from pipeline.pools.report import render_html, render_markdown
+from pipeline.project.reading import shown
+from pipeline.remote.manifests import Found
+
+_FILES = {"html": layout.REPORT, "markdown": "report.md"}
+
+
+def format_from(text: str, to: str) -> str:
+    name = text.strip().lower() or ("markdown" if to.lower().endswith(".md") else "html")
+    if name not in (*_FILES, "md"):
+        raise InputError(f"--format {text!r} is not a format", suggest(name, _FILES))
+    return "html" if name == "html" else "markdown"
+
+
+def write_report(
+    found: Found, registry: str, kind: str, to: str, out: str, *, as_json: bool
+) -> None:
+    if "://" in to:
+        raise InputError("--to takes a file", "`gpubake publish` puts the page in a store.")
+    if to == "-" and as_json:
+        raise InputError("--to - and --json both want stdout", "Leave one out.")
+    path = Path(to or out)
+    if to != "-" and (not to or to.endswith("/") or path.is_dir()):
+        path /= _FILES[kind]
+    if path.exists() and not path.is_file():
+        raise InputError(f"{shown(path)} is not a plain file", "For stdout, pass --to -.")
+
+    repository = found.repository(registry)
+    if kind == "markdown":
+        page = render_markdown(found.manifest, repository)
+    else:
+        is_beside = to != "-" and path.parent.resolve() == Path(found.store.location).resolve()
+        page = render_html(found.manifest, repository, link_files=is_beside)
+
+    if to == "-":
+        sys.stdout.buffer.write(page.encode())
+        return
+    write_file(path, page)
+    if as_json:
+        print_json({"file": str(path), "format": kind})
+    else:
+        print(f"wrote {shown(path)}")

@@ -1,0 +1,108 @@
+"""The manifest as a page for people. Equal manifests give equal pages: nothing reads the clock."""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from pipeline.model.manifest import Manifest
+from pipeline.model.repository import Repository
+from pipeline.pools.report_grid import Grade, Grid, grids_of
+from pipeline.project import shipped
+
+_FOLDER = shipped.IMAGES / "report"
+
+
+def render_html(
+    manifest: Manifest, registry: Repository | None = None, *, link_files: bool = True
+) -> str:
+    """`link_files` is for a page that lies beside the manifest, whose paths are relative."""
+    grids = grids_of(manifest)
+    style, script = ((_FOLDER / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    return _render(
+        Environment(autoescape=True, **_options()),
+        "page.html.j2",
+        **_facts(manifest, registry, grids),
+        link_files=link_files,
+        style=Markup(style),
+        script=Markup(script),
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "img-src data:; base-uri 'none'; form-action 'none'",
+    )
+
+
+def render_markdown(manifest: Manifest, registry: Repository | None = None) -> str:
+    environment = Environment(finalize=_as_markdown, **_options())
+    environment.filters["code"] = _code_span
+    return _render(environment, "page.md.j2", **_facts(manifest, registry, grids_of(manifest)))
+
+
+def _options() -> dict[str, Any]:
+    return {
+        "loader": FileSystemLoader(_FOLDER),
+        "undefined": StrictUndefined,
+        "trim_blocks": True,
+        "lstrip_blocks": True,
+        "keep_trailing_newline": True,
+    }
+
+
+def _render(environment: Environment, template: str, **values: object) -> str:
+    environment.filters["utc"] = _utc
+    return environment.get_template(template).render(values)
+
+
+def _facts(manifest: Manifest, registry: Repository | None, grids: list[Grid]) -> dict[str, object]:
+    registry = registry or (Repository.parse(manifest.registry) if manifest.registry else None)
+    counts = Counter(tile.grade for grid in grids for tile in grid.tiles)
+    counts[Grade.ABSENT] = sum(not cell for g in grids for row in g.rows for cell in row.cells)
+    times = [run.time for pair in manifest.pairs for run in pair.evidence]
+    as_of = manifest.time or max(times, default=None)
+    return {
+        "manifest": manifest,
+        "grids": grids,
+        "Grade": Grade,
+        # The three levels always show, so that a reader sees when no pair has reached one.
+        "counts": {g: counts[g] for g in Grade if counts[g] or g.key in ("gpu", "vm", "static")},
+        "repository": registry.reference if registry else None,
+        "as_of": as_of,
+        "ended": {
+            driver.version
+            for driver in manifest.drivers
+            if as_of and driver.end_of_life and driver.end_of_life < as_of.astimezone(UTC).date()
+        },
+    }
+
+
+def _utc(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+class _Markdown(str):
+    """Needs no more escaping."""
+
+
+def _as_markdown(value: object) -> str:
+    """Every value in the template passes through here, so a reason can be nothing but text."""
+    if isinstance(value, _Markdown):
+        return value
+    return re.sub(r"[\\`*_\[\]<>|&~!$#@]|:(?=/)|(?<=www)\.", r"\\\g<0>", _one_line(value))
+
+
+def _code_span(value: str) -> str:
+    """No escape works inside a code span, so text that could end one is not put in one."""
+    text = _one_line(value)
+    return _Markdown(f"`{text}`") if re.fullmatch(r"[^`|\\]+", text) else text
+
+
+def _one_line(value: object) -> str:
+    return " ".join(str(value).split())

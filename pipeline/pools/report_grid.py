@@ -1,0 +1,168 @@
+"""A manifest laid out for people: one OS by driver grid for each flavor and architecture."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
+from pipeline.model.targets import Target, built_targets
+from pipeline.model.versions import numbers_of
+from pipeline.node.gpus import ModuleType
+
+
+class Grade(Enum):
+    """What a cell shows. The sign and the words carry the meaning, and colour only repeats it."""
+
+    GPU = ("●●●", "GPU", "Ran CUDA on the GPU models named.")
+    VM = ("●●○", "VM", "Boots and links the driver, with no GPU.")
+    STATIC = ("●○○", "Static", "The parts fit. Not booted.")
+    UNCHECKED = ("○○○", "Unchecked", "It was built, and no check has passed on these bytes.")
+    BROKEN = ("▲", "Test failed", "It was built, and a test of it failed.")
+    WITHDRAWN = ("▼", "Withdrawn", "It was published and then taken back.")
+    FAILED = ("✕", "Build failed", "It did not build, or failed a static check.")
+    EXCLUDED = ("⊘", "Excluded", "The matrix leaves it out.")
+    ABSENT = ("·", "Not built", "The manifest has no such pair.")
+
+    def __init__(self, sign: str, title: str, meaning: str) -> None:
+        self.sign, self.title, self.meaning = sign, title, meaning
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+
+# From the best to the least.
+LEVELS = (Grade.GPU, Grade.VM, Grade.STATIC, Grade.UNCHECKED)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One pair. A cell has several when its installer has several revisions."""
+
+    pair: Pair
+    target: Target | None
+    runs: tuple[Evidence, ...]
+
+    @property
+    def anchor(self) -> str:
+        """Stays the same from one manifest to the next, so that a link to it can be shared."""
+        pair, version = self.pair, self.target.installer.version if self.target else "gap"
+        name = re.sub(r"[^A-Za-z0-9.]+", "-", f"{pair.os_version}-{pair.driver}")
+        return f"pair-{name}-{hashlib.sha256(repr((pair.cell, version)).encode()).hexdigest()[:8]}"
+
+    @property
+    def grade(self) -> Grade:
+        if self.pair.withdrawal:
+            return Grade.WITHDRAWN
+        if self.target:
+            return grade_of(self.runs)
+        return Grade.EXCLUDED if self.pair.status == "excluded" else Grade.FAILED
+
+    @property
+    def modules(self) -> dict[ModuleType, Grade]:
+        kinds = self.target.installer.module_types if self.target else ()
+        return {kind: grade_of([r for r in self.runs if r.module_type == kind]) for kind in kinds}
+
+    @property
+    def gpu_models(self) -> list[str]:
+        passed = (run for run in self.runs if (run.level, run.result) == ("gpu", "passed"))
+        return sorted({run.gpu_model for run in passed if run.gpu_model})
+
+    @property
+    def reason(self) -> str | None:
+        if self.pair.withdrawal:
+            return self.pair.withdrawal.reason
+        if not self.target:
+            return self.pair.reason or "The manifest gives no reason."
+        return next((failure_of(run) for run in self.runs if run.result == "failed"), None)
+
+
+@dataclass(frozen=True)
+class Row:
+    os_version: str
+    kernel: str
+    image: Image | None
+    cells: tuple[tuple[Tile, ...], ...]
+
+
+@dataclass(frozen=True)
+class Column:
+    version: str
+    driver: Driver | None
+
+
+@dataclass(frozen=True)
+class Grid:
+    flavor: str
+    arch: str
+    columns: tuple[Column, ...]
+    rows: tuple[Row, ...]
+
+    @property
+    def tiles(self) -> list[Tile]:
+        return [tile for row in self.rows for cell in row.cells for tile in cell]
+
+
+def grids_of(manifest: Manifest) -> list[Grid]:
+    """The newest OS version, driver and revision come first."""
+    targets = {id(target.pair): target for target in built_targets(manifest)}
+    groups: dict[tuple[str, str], list[Tile]] = defaultdict(list)
+    for pair in manifest.pairs:
+        target = targets.get(id(pair))
+        groups[pair.flavor, pair.arch].append(Tile(pair, target, runs_of(target) if target else ()))
+    return [_grid(manifest, *key, groups[key]) for key in sorted(groups)]
+
+
+def runs_of(target: Target) -> tuple[Evidence, ...]:
+    """The last result of each experiment on these very bytes, from the highest level down."""
+    digests = (target.image.digest, target.installer.digest)
+    own = (r for r in target.pair.evidence if (r.image_digest, r.installer_digest) == digests)
+    # A test that could not be made says nothing, so it hides no earlier result.
+    in_order = sorted(own, key=lambda run: (run.result != "not-run", run.time))
+    last = {(r.level, r.module_type, r.gpu_model, r.instance_type): r for r in in_order}
+    return tuple(sorted(last.values(), key=_place_of))
+
+
+def grade_of(runs: Sequence[Evidence]) -> Grade:
+    if any(run.result == "failed" for run in runs):
+        return Grade.BROKEN
+    passed = {run.level for run in runs if run.result == "passed"}
+    return next((grade for grade in LEVELS if grade.key in passed), Grade.UNCHECKED)
+
+
+def failure_of(run: Evidence) -> str:
+    place = f"on {run.gpu_model}" if run.gpu_model else f"at level {run.level}"
+    checks = "; ".join(f"{c.name}: {c.detail}" for c in run.checks if c.result == "failed")
+    return f"The {run.module_type} modules failed {place}: {run.reason or checks or 'no reason'}"
+
+
+def newest_first(versions: Iterable[str]) -> list[str]:
+    return sorted(set(versions), key=lambda version: (numbers_of(version), version), reverse=True)
+
+
+def _place_of(run: Evidence) -> tuple[object, ...]:
+    rank = LEVELS.index(Grade[run.level.upper()])
+    return rank, run.module_type, run.gpu_model or "", run.instance_type or ""
+
+
+def _grid(manifest: Manifest, flavor: str, arch: str, tiles: Sequence[Tile]) -> Grid:
+    images = {image.id: image for image in manifest.images}
+    drivers = {driver.version: driver for driver in manifest.drivers}
+    versions = newest_first(tile.pair.driver for tile in tiles)
+    by_os: dict[str, list[Tile]] = defaultdict(list)
+    for tile in sorted(tiles, key=lambda t: -_revision(t.target.installer if t.target else None)):
+        by_os[tile.pair.os_version].append(tile)
+    rows = []
+    for os_version in newest_first(by_os):
+        own = by_os[os_version]
+        image = next((images[tile.pair.image] for tile in own if tile.pair.image), None)
+        cells = tuple(tuple(t for t in own if t.pair.driver == version) for version in versions)
+        rows.append(Row(os_version, image.kernel if image else own[0].pair.kernel, image, cells))
+    return Grid(flavor, arch, tuple(Column(v, drivers.get(v)) for v in versions), tuple(rows))
+
+
+def _revision(installer: Installer | None) -> int:
+    return installer.revision if installer else 0
