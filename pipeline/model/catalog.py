@@ -129,15 +129,6 @@ class GpuOverride(Written):
     source: str
 
 
-class InstanceFamily(Written):
-    pci_id: PciId
-    nvswitch: bool = False
-
-
-class Ec2Table(Written):
-    families: dict[Name, InstanceFamily]
-
-
 class DriverTables(Written):
     branches: dict[Branch, BranchFacts]
     gpu_overrides: tuple[GpuOverride, ...]

@@ -11,10 +11,10 @@ from functools import partial
 
 from pipeline.host import interrupt
 from pipeline.host.files import sha256_of_file, write_file
-from pipeline.host.progress import activity
+from pipeline.host.progress import activity, transfer
 from pipeline.host.workspace import Workspace
-from pipeline.model.catalog import Ec2Table
 from pipeline.model.errors import HostError, InputError
+from pipeline.model.hardware import MachineTable
 from pipeline.model.manifest import Evidence
 from pipeline.model.smoke import SmokeSettings
 from pipeline.model.targets import Target
@@ -62,7 +62,7 @@ def plan_ec2(
             if again or settings.instance_type or not has_passed(target, "gpu", kind)
         ]
         return Ec2Plan(blocked, [], error)
-    families = read_document(shipped.IMAGES / "ec2.yaml").validate(Ec2Table).families
+    families = read_document(shipped.IMAGES / "machines.yaml").validate(MachineTable).aws
     launches, notes = plan_launches(targets, offered, families, settings.instance_type, again=again)
     count = sum(bool(launch.candidates) for launch in launches)
     if count > settings.max_instances:
@@ -128,9 +128,10 @@ class Ec2Test:
                 write_payload(self._dist, [installer], folder / "payload")
                 key = self._staging.upload(owner, f"{installer.tag}.tar", folder / "payload")
                 payloads[installer.tag] = key, sha256_of_file(folder / "payload")
-        with activity(self._workspace.progress, f"register {image.id}"):
-            snapshot = amis.upload(self._cloud, self._dist.folder / image.file, image.sha256, owner)
-            return _Staged(amis.register(self._cloud, snapshot, image.id, owner), payloads)
+        disk, name = self._dist.folder / image.file, f"gpubake-smoke-{owner.run}-{image.id}"
+        with transfer(self._workspace.progress, f"register {image.id}", image.size) as advance:
+            snapshot = amis.upload(self._cloud, disk, image.sha256, owner, advance)
+            return _Staged(amis.register(self._cloud, snapshot, name, owner), payloads)
 
     def _test(self, owner: Owner, subnets: dict[str, str], staged: _Staged, launch: Launch) -> None:
         chosen, logs = launch.candidates[0], ""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pipeline.model.catalog import InstanceFamily
 from pipeline.model.errors import InputError, suggest
+from pipeline.model.hardware import InstanceFamily
 from pipeline.model.targets import Target
 from pipeline.node.gpus import ModuleType
 from pipeline.remote.instances import InstanceType

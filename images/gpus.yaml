@@ -1,0 +1,105 @@
+# NVIDIA's GPUs. What a driver supports is decided by its own table, in the manifest. This one
+# gives names, architectures and MIG profiles, and says what to add when no driver fits.
+#
+# Names are as nvidia-smi prints them, from the README of NVIDIA's open kernel modules (595.45.04)
+# and, before Turing, from supported-gpus.json (470.256.02). The runs of device ids follow the chip
+# names in pci.ids and, from Ada on, that README. MIG profiles are those of the GPU Operator's
+# default MIG configuration (26.7). Branch bounds serve as advice only.
+architectures:
+  - {name: Kepler, device_ids: [0fc0-103f, 1180-11ff, 1280-12ff], last_branch: 470, modules: proprietary}
+  - {name: Maxwell, device_ids: [1340-143f, 1617-1667, 174d-17ff], last_branch: 580, modules: proprietary}
+  - {name: Pascal, device_ids: [15f0-15ff, 1725-172f, 1b00-1d7f], last_branch: 580, modules: proprietary}
+  - {name: Volta, device_ids: [1d80-1dff], last_branch: 580, modules: proprietary}
+  - {name: Turing, device_ids: [1e00-1fff, 2180-21ff]}
+  - {name: Ampere, device_ids: [2080-20ff, 2200-22ff, 2400-25ff]}
+  - {name: Hopper, device_ids: [2300-237f], first_branch: 525}
+  - {name: Ada, device_ids: [2680-28ff], first_branch: 525}
+  - {name: Blackwell, device_ids: [2900-2fff, 3180-31ff], first_branch: 570, modules: open}
+
+# Where each profile can sit among a GPU's memory slots, as `nvidia-smi mig -lgipp` lists it.
+# A GPU below names its profiles in the same order.
+mig_geometries:
+  seven:
+    - {slots: 1, starts: [0, 1, 2, 3, 4, 5, 6]}
+    - {slots: 2, starts: [0, 2, 4, 6], first_branch: 525}
+    - {slots: 2, starts: [0, 2, 4]}
+    - {slots: 4, starts: [0, 4]}
+    - {slots: 4, starts: [0]}
+    - {slots: 8, starts: [0]}
+  four:
+    - {slots: 1, starts: [0, 1, 2, 3]}
+    - {slots: 2, starts: [0, 2]}
+    - {slots: 4, starts: [0]}
+
+# `model` is the short name, which stands for all its variants. `also` has more words for one.
+gpus:
+  - {pci_id: "10de:1023", model: K40m, name: Tesla K40m}
+  - {pci_id: "10de:102d", model: K80, name: Tesla K80}
+  - {pci_id: "10de:13f2", model: M60, name: Tesla M60}
+  - {pci_id: "10de:15f8", model: P100, name: Tesla P100-PCIE-16GB}
+  - {pci_id: "10de:15f9", model: P100, name: Tesla P100-SXM2-16GB}
+  - {pci_id: "10de:1b38", model: P40, name: Tesla P40}
+  - {pci_id: "10de:1bb3", model: P4, name: Tesla P4}
+  - {pci_id: "10de:1db1", model: V100, name: Tesla V100-SXM2-16GB}
+  - {pci_id: "10de:1db4", model: V100, name: Tesla V100-PCIE-16GB}
+  - {pci_id: "10de:1db5", model: V100, name: Tesla V100-SXM2-32GB}
+  - {pci_id: "10de:1db6", model: V100, name: Tesla V100-PCIE-32GB}
+  - {pci_id: "10de:1df6", model: V100S, name: Tesla V100S-PCIE-32GB}
+  - {pci_id: "10de:1eb4", model: T4G, name: NVIDIA T4G}
+  - {pci_id: "10de:1eb8", model: T4, name: Tesla T4}
+  - pci_id: "10de:20b0"
+    model: A100
+    name: NVIDIA A100-SXM4-40GB
+    mig: &mig40 {geometry: seven, profiles: [1g.5gb, 1g.10gb, 2g.10gb, 3g.20gb, 4g.20gb, 7g.40gb]}
+  - pci_id: "10de:20b2"
+    model: A100
+    name: NVIDIA A100-SXM4-80GB
+    mig: &mig80 {geometry: seven, profiles: [1g.10gb, 1g.20gb, 2g.20gb, 3g.40gb, 4g.40gb, 7g.80gb]}
+  - {pci_id: "10de:20b5", model: A100, name: NVIDIA A100 80GB PCIe, mig: *mig80}
+  - {pci_id: "10de:20f1", model: A100, name: NVIDIA A100-PCIE-40GB, mig: *mig40}
+  - pci_id: "10de:20b7"
+    model: A30
+    name: NVIDIA A30
+    mig: {geometry: four, profiles: [1g.6gb, 2g.12gb, 4g.24gb]}
+  - {pci_id: "10de:2235", model: A40, name: NVIDIA A40}
+  - {pci_id: "10de:2236", model: A10, name: NVIDIA A10}
+  - {pci_id: "10de:2237", model: A10G, name: NVIDIA A10G}
+  - {pci_id: "10de:2330", model: H100, name: NVIDIA H100 80GB HBM3, also: SXM5 Mega, mig: *mig80}
+  - {pci_id: "10de:2331", model: H100, name: NVIDIA H100 PCIe, also: 80GB, mig: *mig80}
+  - pci_id: "10de:2321"
+    model: H100
+    name: NVIDIA H100 NVL
+    also: 94GB
+    mig: {geometry: seven, profiles: [1g.12gb, 1g.24gb, 2g.24gb, 3g.47gb, 4g.47gb, 7g.94gb]}
+  - pci_id: "10de:2335"
+    model: H200
+    name: NVIDIA H200
+    also: SXM5 141GB
+    first_branch: 550
+    mig: &mig141 {geometry: seven, profiles: [1g.18gb, 1g.35gb, 2g.35gb, 3g.71gb, 4g.71gb, 7g.141gb]}
+  - {pci_id: "10de:233b", model: H200 NVL, name: NVIDIA H200 NVL, first_branch: 550, mig: *mig141}
+  - {pci_id: "10de:26b5", model: L40, name: NVIDIA L40}
+  - {pci_id: "10de:26b9", model: L40S, name: NVIDIA L40S}
+  - {pci_id: "10de:27b8", model: L4, name: NVIDIA L4}
+  - pci_id: "10de:2901"
+    model: B200
+    name: NVIDIA B200
+    mig: {geometry: seven, profiles: [1g.23gb, 1g.45gb, 2g.45gb, 3g.90gb, 4g.90gb, 7g.180gb]}
+  - pci_id: "10de:2941"
+    model: GB200
+    name: NVIDIA GB200
+    mig: {geometry: seven, profiles: [1g.23gb, 1g.47gb, 2g.47gb, 3g.93gb, 4g.93gb, 7g.186gb]}
+  - pci_id: "10de:2bb5"
+    model: RTX PRO 6000
+    name: NVIDIA RTX PRO 6000 Blackwell Server Edition
+    first_branch: 575
+    mig: {geometry: four, profiles: [1g.24gb, 2g.48gb, 4g.96gb]}
+  - pci_id: "10de:2c3a"
+    model: RTX PRO 4500
+    name: NVIDIA RTX PRO 4500 Blackwell Server Edition
+    first_branch: 595
+  - pci_id: "10de:3182"
+    model: B300
+    name: NVIDIA B300 SXM6 AC
+    first_branch: 580
+    mig: {geometry: seven, profiles: [1g.34gb, 1g.67gb, 2g.67gb, 3g.135gb, 4g.135gb, 7g.269gb]}

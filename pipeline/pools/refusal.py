@@ -1,0 +1,157 @@
+"""Says why no pair fits, driver by driver, and what would."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pipeline.model.catalog import DriverTables, Source
+from pipeline.model.errors import GpubakeError
+from pipeline.model.manifest import Manifest, Pair
+from pipeline.model.targets import CHANNELS, Target, built_targets
+from pipeline.model.versions import branch_of, numbers_of, starts_with
+from pipeline.node.gpus import MODULE_TYPES
+from pipeline.pools.fit import names_of
+from pipeline.pools.request import Request
+from pipeline.project import shipped
+from pipeline.project.reading import read_document
+
+
+class NothingFits(GpubakeError):  # noqa: N818 - it reads as a sentence in `except`
+    """`reasons` says why not, by driver version, and `hint` what to do."""
+
+    def __init__(self, subject: str, reasons: Mapping[str, str], hint: str) -> None:
+        lines = "".join(f"\n    {driver} {reason}" for driver, reason in reasons.items())
+        super().__init__(f"nothing fits {subject}{lines}", hint)
+        self.subject = subject
+        self.reasons = dict(reasons)
+
+
+def refusal(manifest: Manifest, request: Request) -> NothingFits:
+    pairs = [pair for pair in manifest.pairs if request.takes_image_of(pair)]
+    targets = [t for t in built_targets(manifest) if request.takes_image_of(t.pair)]
+    versions = sorted({pair.driver for pair in manifest.pairs}, key=numbers_of, reverse=True)
+    reasons = {version: _reason(version, pairs, targets, request) for version in versions}
+    hint = _advice(manifest, targets, request) if pairs else _image_advice(manifest, request)
+    return NothingFits(_subject(request), reasons, hint)
+
+
+def _subject(request: Request) -> str:
+    machines = [f"{machine.name} ({machine.gpu.name})" for machine in request.machines]
+    text = " and ".join(filter(None, (names_of(request.gpus), *machines)))
+    asked = {"CUDA": request.cuda, "OS": request.os_version, "driver": request.driver}
+    wishes = ", ".join(f"{noun} {value}" for noun, value in asked.items() if value)
+    return f"{text} with {wishes}" if wishes else text
+
+
+def _reason(version: str, pairs: list[Pair], targets: list[Target], request: Request) -> str:
+    own = [target for target in targets if target.pair.driver == version]
+    if fitting := [target for target in own if not request.misfit(target)]:
+        best = _most_trusted(fitting).pair
+        if best.withdrawal:
+            return f"fits, and is withdrawn: {best.withdrawal.reason}"
+        return f"fits, and is only in the {best.channel} channel"
+    if own:
+        return str(request.misfit(max(own, key=lambda target: target.installer.revision)))
+    for gap in (pair for pair in pairs if pair.driver == version):
+        verb = "is excluded" if gap.status == "excluded" else "failed"
+        return f"{verb} on {gap.os_version}: {' '.join(str(gap.reason).split())}"
+    return "has no pair with such an image"
+
+
+def _most_trusted(targets: list[Target]) -> Target:
+    return max(
+        targets,
+        key=lambda t: (not t.pair.withdrawal, CHANNELS.index(t.pair.channel or "supported")),
+    )
+
+
+def _image_advice(manifest: Manifest, request: Request) -> str:
+    if not manifest.pairs:
+        return "The manifest has no pair. Run `gpubake build`."
+    for machine in request.machines:
+        if all(pair.arch != machine.arch for pair in manifest.pairs):
+            return f"{machine.name} is {machine.arch}, and the manifest has no such image."
+    versions = sorted({pair.os_version for pair in manifest.pairs}, key=numbers_of)
+    if request.os_version and request.os_version not in versions:
+        return (
+            f"Add {request.os_version} to the matrix's `os`, or take one of {', '.join(versions)}."
+        )
+    flavors = {p.flavor for p in manifest.pairs if request.os_version in (None, p.os_version)}
+    wanted = request.flavor or "-".join(dict.fromkeys(("aws", *request.features)))
+    return (
+        f"Add a flavor such as {wanted} to the matrix's `flavors`. "
+        f"The manifest has {', '.join(sorted(flavors))}."
+    )
+
+
+def _advice(manifest: Manifest, targets: list[Target], request: Request) -> str:
+    if any(machine.needs_grid for machine in request.machines):
+        return "Take an instance type with whole GPUs: gpubake builds no GRID driver."
+    if fitting := [t for t in targets if not request.misfit(t) and not t.pair.withdrawal]:
+        best = _most_trusted(fitting)
+        return f"Promote {best}, or pass --channel {best.pair.channel}."
+    usable = [t for t in built_targets(manifest) if t.is_in(request.channel)]
+    anywhere = replace(request, os_version=None)
+    if others := {t.pair.os_version for t in usable if anywhere.takes(t) and not request.misfit(t)}:
+        return (
+            f"Take OS version {' or '.join(sorted(others, key=numbers_of))}, where a driver fits."
+        )
+    unpinned = replace(request, driver=None)
+    if others := {
+        t.installer.version for t in usable if request.takes(t) and not unpinned.misfit(t)
+    }:
+        return f"Take driver {' or '.join(sorted(others))}, or add a fitting one to the matrix."
+    return _driver_advice(manifest, request)
+
+
+def _driver_advice(manifest: Manifest, request: Request) -> str:
+    gpus = request.all_gpus
+    known = [gpu.architecture for gpu in gpus if gpu.architecture]
+    first = max((gpu.first_branch for gpu in gpus if gpu.first_branch), default=None)
+    last = min((entry.last_branch for entry in known if entry.last_branch), default=None)
+    kinds = [kind for kind in MODULE_TYPES if all(kind in entry.modules for entry in known)]
+    if not kinds or (first and last and first > last):
+        return "No driver runs these GPUs together. Put them in separate nodes."
+    if len(known) < len(gpus):
+        return "Check the PCI id, or add a driver that lists it to the matrix's `drivers`."
+
+    facts = read_document(shipped.IMAGES / "drivers.yaml").validate(DriverTables).branches
+    if last and str(last) in facts and not request.is_met_by_cuda(facts[str(last)].max_cuda):
+        return f"No driver can: branch {last} is the last for these GPUs. Ask for less CUDA."
+    for path in sorted((shipped.IMAGES / "sources").glob("*.yaml")):
+        for branch, packages in read_document(path).validate(Source).branches.items():
+            usable = [kind for kind in kinds if kind in packages.modules]
+            if (
+                usable
+                and (first or 0) <= int(branch) <= (last or int(branch))
+                and request.is_met_by_cuda(facts[branch].max_cuda if branch in facts else None)
+                and starts_with(request.driver or branch, branch)
+                and (advice := _branch_advice(manifest, request, branch, path.stem, usable[0]))
+            ):
+                return advice
+    needs = [
+        *([f"branch {first} or later"] if first else []),
+        *([f"branch {last} or earlier"] if last else []),
+        *([f"the {kinds[0]} modules"] if len(kinds) == 1 else []),
+        *([f"CUDA {request.cuda} or later"] if request.cuda else []),
+    ]
+    wanted = ", ".join(needs) or "these GPUs in its table"
+    return (
+        f"Add a driver to the matrix's `drivers` with {wanted}. "
+        "No shipped source has one: define it under `sources`."
+    )
+
+
+def _branch_advice(
+    manifest: Manifest, request: Request, branch: str, source: str, kind: str
+) -> str | None:
+    """None if the branch is there with these modules, so that its own table has said no."""
+    targets = [t for t in built_targets(manifest) if request.takes_image_of(t.pair)]
+    if own := [target for target in targets if target.driver.branch == branch]:
+        if any(not request.misfit(target) for target in own):
+            return f"Publish a new revision of branch {branch}, or a new OS version."
+        if any(kind in target.installer.module_types for target in own):
+            return None
+        return f"Add {kind} to the `modules` of driver {branch} in the matrix."
+    if any(branch_of(p.driver) == branch and request.takes_image_of(p) for p in manifest.pairs):
+        return f"Branch {branch} should fit: mend its pair, or add an OS version that it builds on."
+    return f"Add `{{version: {branch}, source: {source}}}` to the matrix's `drivers`."
