@@ -39,8 +39,10 @@ followAddress();
 
 function offerFilter(form, choices) {
   const [input, output] = [form.querySelector("input"), form.querySelector("output")];
-  const keyOf = (text) => text.toLowerCase().replace(/nvidia|tesla|0x|[^a-z0-9]/g, "");
-  const known = new Map(choices.names.map(([name, label, kind]) => [keyOf(name), { label, kind }]));
+  const keyOf = (text) => text.toLowerCase().replace(/\b(nvidia|tesla|geforce|0x|10de|standard)|[^a-z0-9]/g, "");
+  // Where two names have one key, the first stands.
+  const entries = choices.names.map(([name, kind, gpu]) => [keyOf(name), { name, kind, gpu }]);
+  const known = new Map(entries.reverse().filter(([key]) => key));
   const tiles = [...document.querySelectorAll("[data-profile]")].map((tile) => {
     const plain = { grade: tile.dataset.grade };
     const note = tile.appendChild(element("small", { className: "fit", hidden: true }));
@@ -60,11 +62,15 @@ function offerFilter(form, choices) {
       tile.querySelector(".facts").hidden = Boolean(verdict.note);
       Object.assign(note, { textContent: verdict.note ?? "", hidden: !verdict.note });
     }
-    if (kind) output.value = `${choice.label}: ${kind.summary}`;
+    for (const count of document.querySelectorAll(".count")) {
+      const grade = count.parentElement.dataset.grade;
+      count.textContent = document.querySelectorAll(`.tile[data-grade=${grade}]`).length;
+    }
+    if (kind) output.value = `${choice.name}${choice.gpu ? ` (${choice.gpu})` : ""}: ${kind.summary}`;
     else output.value = text && `“${text}” names no known GPU or instance type. Nothing is filtered.`;
   }
 
-  form.querySelector("datalist").append(...choices.offered.map((value) => element("option", { value })));
+  form.querySelector("datalist").append(...choices.names.map(([value]) => element("option", { value })));
   form.onsubmit = (event) => event.preventDefault();
   input.oninput = show;
   input.value = new URLSearchParams(location.search).get("gpu") ?? input.value;

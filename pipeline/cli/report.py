@@ -28,6 +28,8 @@ def write_report(
         raise InputError("--to takes a file", "`gpubake publish` puts the page in a store.")
     if to == "-" and as_json:
         raise InputError("--to - and --json both want stdout", "Leave one out.")
+    if to.lower().endswith(".json"):
+        raise InputError(f"--to {to} would not hold JSON", "Name an .html or .md file.")
     path = Path(to or out)
     if to != "-" and (not to or to.endswith("/") or path.is_dir()):
         path /= _FILES[kind]

@@ -5,14 +5,16 @@ import hashlib
 import re
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
+from functools import cache
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from pipeline.model.manifest import Manifest
 from pipeline.model.repository import Repository
-from pipeline.pools.report_grid import Grade, Grid, grids_of
+from pipeline.pools.fleet_verdict import Grade
+from pipeline.pools.report_filter import filter_of
+from pipeline.pools.report_grid import Grid, grids_of
 from pipeline.project import shipped
 
 _FOLDER = shipped.IMAGES / "report"
@@ -23,11 +25,12 @@ def render_html(
 ) -> str:
     """`link_files` is for a page that lies beside the manifest, whose paths are relative."""
     grids = grids_of(manifest)
+    choices, profiles = filter_of(manifest, [tile for grid in grids for tile in grid.tiles])
     style, script = ((_FOLDER / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    return _render(
-        Environment(autoescape=True, **_options()),
-        "page.html.j2",
-        **_facts(manifest, registry, grids),
+    return _template("page.html.j2").render(
+        _facts(manifest, registry, grids),
+        choices=choices,
+        profiles=profiles,
         link_files=link_files,
         style=Markup(style),
         script=Markup(script),
@@ -37,24 +40,23 @@ def render_html(
 
 
 def render_markdown(manifest: Manifest, registry: Repository | None = None) -> str:
-    environment = Environment(finalize=_as_markdown, **_options())
-    environment.filters["code"] = _code_span
-    return _render(environment, "page.md.j2", **_facts(manifest, registry, grids_of(manifest)))
+    return _template("page.md.j2").render(_facts(manifest, registry, grids_of(manifest)))
 
 
-def _options() -> dict[str, Any]:
-    return {
-        "loader": FileSystemLoader(_FOLDER),
-        "undefined": StrictUndefined,
-        "trim_blocks": True,
-        "lstrip_blocks": True,
-        "keep_trailing_newline": True,
-    }
-
-
-def _render(environment: Environment, template: str, **values: object) -> str:
-    environment.filters["utc"] = _utc
-    return environment.get_template(template).render(values)
+@cache
+def _template(name: str) -> Template:
+    is_html = ".html" in name
+    environment = Environment(
+        loader=FileSystemLoader(_FOLDER),
+        autoescape=is_html,
+        finalize=None if is_html else _as_markdown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(utc=_utc, code=_code_span)
+    return environment.get_template(name)
 
 
 def _facts(manifest: Manifest, registry: Repository | None, grids: list[Grid]) -> dict[str, object]:

@@ -5,37 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from enum import Enum
 
 from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
 from pipeline.model.targets import Target, built_targets
 from pipeline.model.versions import numbers_of
 from pipeline.node.gpus import ModuleType
-
-
-class Grade(Enum):
-    """What a cell shows. The sign and the words carry the meaning, and colour only repeats it."""
-
-    GPU = ("●●●", "GPU", "Ran CUDA on the GPU models named.")
-    VM = ("●●○", "VM", "Boots and links the driver, with no GPU.")
-    STATIC = ("●○○", "Static", "The parts fit. Not booted.")
-    UNCHECKED = ("○○○", "Unchecked", "It was built, and no check has passed on these bytes.")
-    BROKEN = ("▲", "Test failed", "It was built, and a test of it failed.")
-    WITHDRAWN = ("▼", "Withdrawn", "It was published and then taken back.")
-    FAILED = ("✕", "Build failed", "It did not build, or failed a static check.")
-    EXCLUDED = ("⊘", "Excluded", "The matrix leaves it out.")
-    ABSENT = ("·", "Not built", "The manifest has no such pair.")
-
-    def __init__(self, sign: str, title: str, meaning: str) -> None:
-        self.sign, self.title, self.meaning = sign, title, meaning
-
-    @property
-    def key(self) -> str:
-        return self.name.lower()
-
-
-# From the best to the least.
-LEVELS = (Grade.GPU, Grade.VM, Grade.STATIC, Grade.UNCHECKED)
+from pipeline.pools.fleet_verdict import Grade, failure_of, grade_of, last_runs
 
 
 @dataclass(frozen=True)
@@ -112,40 +87,14 @@ def grids_of(manifest: Manifest) -> list[Grid]:
     groups: dict[tuple[str, str], list[Tile]] = defaultdict(list)
     for pair in manifest.pairs:
         target = targets.get(id(pair))
-        groups[pair.flavor, pair.arch].append(Tile(pair, target, runs_of(target) if target else ()))
+        groups[pair.flavor, pair.arch].append(
+            Tile(pair, target, last_runs(target) if target else ())
+        )
     return [_grid(manifest, *key, groups[key]) for key in sorted(groups)]
-
-
-def runs_of(target: Target) -> tuple[Evidence, ...]:
-    """The last result of each experiment on these very bytes, from the highest level down."""
-    digests = (target.image.digest, target.installer.digest)
-    own = (r for r in target.pair.evidence if (r.image_digest, r.installer_digest) == digests)
-    # A test that could not be made says nothing, so it hides no earlier result.
-    in_order = sorted(own, key=lambda run: (run.result != "not-run", run.time))
-    last = {(r.level, r.module_type, r.gpu_model, r.instance_type): r for r in in_order}
-    return tuple(sorted(last.values(), key=_place_of))
-
-
-def grade_of(runs: Sequence[Evidence]) -> Grade:
-    if any(run.result == "failed" for run in runs):
-        return Grade.BROKEN
-    passed = {run.level for run in runs if run.result == "passed"}
-    return next((grade for grade in LEVELS if grade.key in passed), Grade.UNCHECKED)
-
-
-def failure_of(run: Evidence) -> str:
-    place = f"on {run.gpu_model}" if run.gpu_model else f"at level {run.level}"
-    checks = "; ".join(f"{c.name}: {c.detail}" for c in run.checks if c.result == "failed")
-    return f"The {run.module_type} modules failed {place}: {run.reason or checks or 'no reason'}"
 
 
 def newest_first(versions: Iterable[str]) -> list[str]:
     return sorted(set(versions), key=lambda version: (numbers_of(version), version), reverse=True)
-
-
-def _place_of(run: Evidence) -> tuple[object, ...]:
-    rank = LEVELS.index(Grade[run.level.upper()])
-    return rank, run.module_type, run.gpu_model or "", run.instance_type or ""
 
 
 def _grid(manifest: Manifest, flavor: str, arch: str, tiles: Sequence[Tile]) -> Grid:

@@ -14,6 +14,7 @@ T4 = ("10de:1eb8", "Tesla T4")
 A10G = ("10de:2237", "NVIDIA A10G")
 A100 = ("10de:20b0", "NVIDIA A100-SXM4-40GB")
 H100 = ("10de:2330", "NVIDIA H100 80GB HBM3")
+MARKUP = """</script><img src=x onerror="console.log(1)"> *a* [b](c) &amp; {{ 1 }} | `d`"""
 OLD, NEW = "470.256.02", "550.163.01"
 KERNELS = {"13.1.0": "6.12.107", "13.2.0": "6.12.117", "13.3.0": "6.12.122"}
 

@@ -1,0 +1,108 @@
+"""Reads the node list for `audit`, and prints the answers."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from pipeline.cli.display import print_json, print_table
+from pipeline.model.errors import InputError
+from pipeline.pools.audit import Audit, PackageReport, PoolReport, Upgrade
+from pipeline.pools.fleet_list import MAX_BYTES, NodeObject, parse_node_list
+from pipeline.project.reading import read_bytes, shown
+
+_SHOWN = 3
+
+
+def read_nodes(source: str) -> list[NodeObject]:
+    if source != "-":
+        return parse_node_list(shown(Path(source)), read_bytes(Path(source), MAX_BYTES))
+    if not sys.stdin or sys.stdin.isatty():
+        raise InputError(
+            "no list of nodes was given",
+            "Run `kubectl get nodes -o json | gpubake audit`, or pass --nodes FILE.",
+        )
+    return parse_node_list("stdin", sys.stdin.buffer.read(MAX_BYTES + 1))
+
+
+def show_audit(result: Audit, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(result))
+        return
+    if result.pools:
+        print_table(("POOL", "STATUS", "NODES", "GPU", "OS", "DRIVER"), map(_row, result.pools))
+        _show_reasons(result.pools)
+    if result.nodes_left_out:
+        count = f"{result.nodes_left_out} of {_nodes(result.nodes)}"
+        print(f"\nLeft out: {count}, with neither an NVIDIA GPU nor an image of this manifest.")
+    if result.upgrade:
+        _show_upgrade(result.upgrade)
+    for package in result.packages:
+        _show_package(package)
+
+
+def _row(pool: PoolReport) -> list[str]:
+    groups = pool.groups
+    return [
+        _plain(pool.name),
+        pool.status,
+        str(sum(len(group.nodes) for group in groups)),
+        _some(group.gpu for group in groups),
+        _some(group.os_version or "other" for group in groups),
+        _some(group.driver for group in groups),
+    ]
+
+
+def _show_reasons(pools: Iterable[PoolReport]) -> None:
+    for pool in pools:
+        alike: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+        for group in pool.groups:
+            alike[group.status, group.reasons].extend(group.nodes)
+        for (status, reasons), nodes in alike.items():
+            if reasons:
+                print(f"\n{_plain(pool.name)}: {status}, {_named(nodes)}")
+                print("\n".join(f"  {_plain(reason)}" for reason in reasons))
+
+
+def _show_upgrade(upgrade: Upgrade) -> None:
+    unsafe = [pool for pool in upgrade.pools if not pool.ok]
+    untested = [pool.name for pool in upgrade.pools if pool.ok and pool.status == "untested"]
+    verdict = f"not safe for {_some(p.name for p in unsafe)}" if unsafe else "safe for every node"
+    print(f"\nUpgrade to {upgrade.os_version}: {verdict}.")
+    if untested:
+        print(f"It fits {_some(untested)}, but is untested there. --strict refuses that.")
+    _show_reasons(unsafe)
+
+
+def _show_package(package: PackageReport) -> None:
+    print(f"\n{package.package}: {package.status}")
+    if package.similar_names:
+        print(f"No SBOM has that name. Did you mean {_some(package.similar_names)}?")
+    for pool in package.pools:
+        print(f"  {_plain(pool.name)}: {pool.status}, {_named(pool.nodes)}")
+        for reason in pool.reasons:
+            print(f"    {_plain(reason)}")
+    if package.fixed_in:
+        print(f"Not affected, and on offer: {_some(package.fixed_in)}")
+    elif package.status == "affected":
+        print("Nothing in the channel is known to have another version.")
+
+
+def _named(nodes: Sequence[str]) -> str:
+    return f"{_nodes(len(nodes))} ({_some(sorted(nodes))})"
+
+
+def _nodes(count: int) -> str:
+    return f"{count} node{'' if count == 1 else 's'}"
+
+
+def _some(values: Iterable[str | None]) -> str:
+    distinct = list(dict.fromkeys(filter(None, values)))
+    more = f" and {len(distinct) - _SHOWN} more" if len(distinct) > _SHOWN else ""
+    return _plain(", ".join(distinct[:_SHOWN]) + more)
+
+
+def _plain(text: str) -> str:
+    """Other people's text, on one line and unable to steer a terminal."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))

@@ -1,0 +1,100 @@
+"""How far a pair can be trusted, in general and on one kind of machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from pipeline.model.manifest import Evidence
+from pipeline.model.targets import Target
+from pipeline.pools.fit import gpu_evidence, module_type_for
+from pipeline.pools.request import Request
+
+
+class Grade(Enum):
+    """The sign and the words carry the meaning, and colour only repeats it."""
+
+    GPU = ("●●●", "GPU", "Ran CUDA on the GPU models named.")
+    VM = ("●●○", "VM", "Boots and links the driver, with no GPU.")
+    STATIC = ("●○○", "Static", "The parts fit. Not booted.")
+    UNCHECKED = ("○○○", "Unchecked", "It was built, and no check has passed on these bytes.")
+    BROKEN = ("▲", "Test failed", "It was built, and a test of it failed.")
+    WITHDRAWN = ("▼", "Withdrawn", "It was published and then taken back.")
+    FAILED = ("✕", "Build failed", "It did not build, or failed a static check.")
+    EXCLUDED = ("⊘", "Excluded", "The matrix leaves it out.")
+    MISFIT = ("≠", "Does not fit", "It cannot run this machine.")
+    ABSENT = ("·", "Not built", "The manifest has no such pair.")
+
+    def __init__(self, sign: str, title: str, meaning: str) -> None:
+        self.sign, self.title, self.meaning = sign, title, meaning
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+
+# From the best to the least.
+_LEVELS = (Grade.GPU, Grade.VM, Grade.STATIC, Grade.UNCHECKED)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    grade: Grade
+    note: str
+
+
+def verdict_of(target: Target, request: Request) -> Verdict:
+    """For the modules that the installer would pick there, whatever the pair's channel."""
+    gpus = request.all_gpus
+    if other := next((m.arch for m in request.machines if m.arch != target.pair.arch), None):
+        return Verdict(Grade.MISFIT, f"the image is not for {other}")
+    if (cause := request.misfit(target)) or not (kind := module_type_for(target, gpus)):
+        return Verdict(Grade.MISFIT, f"driver {target.installer.version} {cause}")
+
+    runs = [run for run in last_runs(target) if run.module_type == kind]
+    near = [run for run in runs if run.level != "gpu" or _bears_on(run, target, request)]
+    if failed := next((run for run in near if run.result == "failed"), None):
+        return Verdict(Grade.BROKEN, failure_of(failed))
+    grade = grade_of([run for run in runs if run.level != "gpu"])
+    if any(machine.has_nvswitch for machine in request.machines):
+        return Verdict(grade, f"the {kind} modules fit, but there is no fabric manager")
+    if all(proofs := [gpu_evidence(target, gpu, kind) for gpu in gpus]):
+        models = {str(run.gpu_model or run.instance_type) for run in proofs if run}
+        return Verdict(Grade.GPU, f"the {kind} modules passed on {', '.join(sorted(models))}")
+    return Verdict(grade, f"the {kind} modules fit, and never ran on such a GPU")
+
+
+def last_runs(target: Target) -> tuple[Evidence, ...]:
+    """The last result of each experiment on these very bytes, from the highest level down."""
+    digests = (target.image.digest, target.installer.digest)
+    own = (r for r in target.pair.evidence if (r.image_digest, r.installer_digest) == digests)
+    # A test that could not be made says nothing, so it hides no earlier result.
+    in_order = sorted(own, key=lambda run: (run.result != "not-run", run.checks_version, run.time))
+    last = {(r.level, r.module_type, r.gpu_model, r.instance_type): r for r in in_order}
+    return tuple(sorted(last.values(), key=_place_of))
+
+
+def grade_of(runs: Sequence[Evidence]) -> Grade:
+    if any(run.result == "failed" for run in runs):
+        return Grade.BROKEN
+    passed = {run.level for run in runs if run.result == "passed"}
+    return next((grade for grade in _LEVELS if grade.key in passed), Grade.UNCHECKED)
+
+
+def failure_of(run: Evidence) -> str:
+    place = f"on {run.gpu_model}" if run.gpu_model else f"at level {run.level}"
+    checks = "; ".join(f"{c.name}: {c.detail}" for c in run.checks if c.result == "failed")
+    return f"the {run.module_type} modules failed {place}: {run.reason or checks or 'no reason'}"
+
+
+def _bears_on(run: Evidence, target: Target, request: Request) -> bool:
+    """A failure counts for just those GPUs for which a pass would have counted."""
+    passed = target.pair.model_copy(
+        update={"evidence": (run.model_copy(update={"result": "passed"}),)}
+    )
+    supposed = replace(target, pair=passed)
+    return any(gpu_evidence(supposed, gpu, run.module_type) for gpu in request.all_gpus)
+
+
+def _place_of(run: Evidence) -> tuple[object, ...]:
+    rank = _LEVELS.index(Grade[run.level.upper()])
+    return rank, run.module_type, run.gpu_model or "", run.instance_type or ""

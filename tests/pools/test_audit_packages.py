@@ -1,0 +1,141 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipeline.model.digests import Blob
+from pipeline.model.errors import InputError
+from pipeline.model.manifest import File
+from pipeline.pools.audit_query import Component, PackageQuery
+from tests.support.files import write
+from tests.support.fleets import NEW, Release, node, node_list
+
+TOOLKIT = "nvidia-container-toolkit"
+
+
+def deb(name, version, qualifiers=""):
+    purl = f"pkg:deb/debian/{name}@{version}?arch=amd64{qualifiers}"
+    return {"name": name, "version": version, "purl": purl}
+
+
+def go(name, version):
+    return {"name": name, "version": version, "purl": f"pkg:golang/{name}@{version}"}
+
+
+@pytest.mark.parametrize(
+    ("query", "component", "expected"),
+    [
+        ("a", deb("a", "1"), True),
+        ("A == 1.19", go("a", "1.19.1"), True),
+        ("a@1.1", go("a", "1.19.1"), False),
+        ("a 1.19.1", go("a", "v1.19.1"), True),
+        ("a<=1.19", go("a", "1.19.1"), True),
+        ("a>=1.18,<1.20.1,", go("a", "1.20.1"), False),
+        ("a<1.9", go("a", "1.10.0"), False),
+        ("a<v1.20.0", go("a", "v1.20.0-rc.1"), True),
+        ("a<0.1.0", go("a", "v0.0.0-20240101000000-abcdef"), True),
+        ("a<1.25.3", go("a", "go1.25.2"), True),
+        ("a=2.0.0", go("a", "v2.0.0+incompatible"), True),
+        ("a<2.41-12+deb13u1", deb("a", "2.41-12"), True),
+        ("a<=2.41-12", deb("a", "2.41-12+deb13u1"), False),
+        ("a=2.41", deb("a", "2.41-12+deb13u1"), True),
+        ("a<10.1p1", deb("a", "1:10.0p1-7"), True),
+        ("a<<1:9", deb("a", "10-1"), True),
+        ("a<=1.7.24", deb("a", "1.7.24~ds1-6"), True),
+        ("a=1.7.24", deb("a", "1.7.24~ds1-6"), True),
+        ("a<1.7.24", deb("a", "1.7.24~rc1-6"), True),
+        ("a<1", go("a", "(devel)"), None),
+    ],
+)
+def test_versions_compare_as_advisories_mean_them(query, component, expected):
+    assert PackageQuery.parse(query).takes_in(Component(**component)) is expected
+
+
+versions = st.lists(st.integers(0, 12), min_size=3, max_size=3)
+
+
+@settings(max_examples=60)
+@given(versions, versions, st.sampled_from([deb, go]))
+def test_plain_versions_compare_as_numbers(held, bound, kind):
+    component, text = Component(**kind("a", ".".join(map(str, held)))), ".".join(map(str, bound))
+    answers = [PackageQuery.parse(f"a{sign}{text}").takes_in(component) for sign in "<=>"]
+    assert answers == [held < bound, held == bound, held > bound]
+
+
+@settings(max_examples=100)
+@given(st.text("a1.:-~+<>=!@, v", max_size=10), st.text("1a.:-~+", max_size=6))
+def test_any_query_is_refused_or_answered(text, version):
+    try:
+        query = PackageQuery.parse(f"a{text}")
+    except InputError as error:
+        refusal = error.message
+    else:
+        refusal = "--package"
+        assert PackageQuery.parse(str(query)) == query
+        for kind in (deb, go):
+            assert query.takes_in(Component(**kind("a", version))) in (True, False, None)
+    assert refusal.startswith("--package")
+
+
+@pytest.fixture
+def ask(gpubake, here):
+    def sbom(name, *components):
+        content = json.dumps({"bomFormat": "CycloneDX", "components": components}).encode()
+        write(here / "dist", {f"sboms/{name}": content})
+        return File.of(f"sboms/{name}", Blob.of(content))
+
+    release = Release()
+    for version, toolkit in (("13.2.0", "1.19.1"), ("13.3.0", "1.20.2")):
+        contents = (go(TOOLKIT, toolkit), deb("libssl3t64", "3.5.1-1", "&upstream=openssl"))
+        release.built(version, NEW).image(version, toolkit=toolkit, sbom=sbom(version, *contents))
+        release.installer(version, NEW, sbom=sbom(f"i{version}", deb("kmod", "34-1")))
+    release.save(here / "dist")
+    nodes = [
+        node("old", "mixed"),
+        node("new", "mixed", os_version="13.3.0"),
+        node("fresh", "fresh", os_version="13.3.0"),
+        node("cpu", "cpu", "m5.large", driver=None),
+    ]
+
+    def run(query, *more, flags=("--json",)):
+        (here / "nodes.json").write_text(node_list(*nodes, *more))
+        done = gpubake("audit", "--nodes", "nodes.json", "--package", query, *flags)
+        if not flags:
+            return done.out
+        (report,) = json.loads(done.out)["packages"]
+        return done.code, {pool["name"]: pool["status"] for pool in report["pools"]}, report
+
+    return run
+
+
+def test_a_toolkit_advisory_names_pools_nodes_and_the_fix(ask):
+    code, pools, report = ask(f"{TOOLKIT}<1.20")
+    assert (code, pools) == (1, {"cpu": "affected", "fresh": "not-affected", "mixed": "affected"})
+    assert report["pools"][2]["nodes"] == ["old"]
+    assert report["fixed_in"] == ["gpu-node-aws-gardener-amd64-13.3.0"]
+    assert "mixed: affected, 1 node (old)" in ask(f"{TOOLKIT}<1.20", flags=())
+    assert ask(f"{TOOLKIT}<1.19")[0] == 0
+
+
+def test_source_packages_and_installers_count(ask):
+    assert set(ask("openssl<3.5.2")[1].values()) == {"affected"}
+    assert ask("kmod")[1] == {"cpu": "not-installed", "fresh": "affected", "mixed": "affected"}
+    assert "Did you mean libssl3t64" in ask("libssl3", flags=())
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("{}")])
+def test_without_the_sbom_nothing_is_called_unaffected(ask, here, damage):
+    damage(here / "dist/sboms/13.2.0")
+    code, pools, report = ask("openssl<3")
+    assert (code, pools) == (1, {"cpu": "unknown", "fresh": "not-affected", "mixed": "unknown"})
+    assert "sboms/13.2.0" in report["pools"][0]["reasons"][0]
+    assert ask(f"{TOOLKIT}=1.19")[1]["cpu"] == "affected"
+    assert ask(f"{TOOLKIT}=1.18")[1]["cpu"] == "unknown"
+
+
+def test_what_is_not_from_the_manifest_is_unknown(ask):
+    stock = node("s", "stock", os_version=None, driver=None)
+    foreign = node("f", "foreign", driver="580.95.05")
+    code, pools, _ = ask("openssl<3", stock, foreign)
+    assert (code, pools["stock"], pools["foreign"]) == (1, "unknown", "unknown")
