@@ -20,6 +20,8 @@ SILENCE_SECONDS = 600
 _KVM_TRIAL_SECONDS = 20
 # Emulated, the instructions that speed up copying and hashing are slower than plain code.
 _CPUS = {"kvm": "max", "tcg": "qemu64,+popcnt,+rdrand,+sse4.1,+sse4.2,+ssse3"}
+# Emulated processors can run stale code while the kernel patches itself, and then it panics.
+_PROCESSORS = {"kvm": "2", "tcg": "1"}
 _OVMF = Path("/usr/share/OVMF")
 _PANIC = re.compile(r"Kernel panic - not syncing.*|gpubake: cannot boot.*")
 
@@ -90,17 +92,9 @@ class Guest:
             raise HostError(f"QEMU failed: {error.message}", "Run `gpubake doctor`.") from None
 
     def _options(self) -> list[str]:
-        options = [
-            "-accel",
-            self.accelerator,
-            "-cpu",
-            _CPUS[self.accelerator],
-            "-machine",
-            "q35",
-            "-m",
-            "2048",
-        ]
-        options += ["-smp", "2", "-nodefaults", "-display", "none", "-no-reboot"]
+        options = ["-accel", self.accelerator, "-machine", "q35", "-m", "2048"]
+        options += ["-cpu", _CPUS[self.accelerator], "-smp", _PROCESSORS[self.accelerator]]
+        options += ["-nodefaults", "-display", "none", "-no-reboot"]
         # A card on a closed network, since a node does not finish booting without an address.
         options += ["-nic", f"user,model=virtio-net-pci,restrict=on{self.network_options}"]
         for name in ("console", "report"):
