@@ -31,3 +31,11 @@ def quickstart(tmp_path_factory, shared_cache):
     built = build(folder, shared_cache, {"matrix.yaml": shipped.QUICKSTART.read_text()})
     assert built.code == 0, built.output
     return built
+
+
+@pytest.fixture(scope="session")
+def debian(tmp_path_factory, shared_cache):
+    matrix = (shipped.MATRICES / "debian.yaml").read_text()
+    built = build(tmp_path_factory.mktemp("debian"), shared_cache, {"matrix.yaml": matrix})
+    assert built.code == 0, built.output
+    return built

@@ -6,21 +6,12 @@ from pipeline.build.graph import Graph
 from pipeline.build.scheduler import cached_results, with_needs
 from pipeline.host.cache import Cache
 from pipeline.model.plan import make_plan
-from pipeline.project import shipped
 from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
 from tests.support.builds import build
 from tests.support.dists import with_changed_installers
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture(scope="module")
-def debian(tmp_path_factory, shared_cache):
-    matrix = (shipped.MATRICES / "debian.yaml").read_text()
-    built = build(tmp_path_factory.mktemp("debian"), shared_cache, {"matrix.yaml": matrix})
-    assert built.code == 0, built.output
-    return built
 
 
 def test_nine_pairs_from_three_images_and_six_installers(debian):

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from tests.support.files import REPOSITORY, write
 
-# Reports the peak memory of the Python process alone, without its children.
+# Reports the peak memory of the Python process alone. getrusage would count the process that
+# started it, since its figure survives exec.
 _MAIN = """
-import atexit, resource
+import atexit
 from pathlib import Path
 from pipeline.cli.program import main
-atexit.register(lambda: Path("peak-kib").write_text(str(resource.getrusage(0).ru_maxrss)))
+peak = lambda: Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+atexit.register(lambda: Path("peak-kib").write_text(peak()))
 main()
 """
 
@@ -58,12 +60,14 @@ class Build:
             subprocess.run(["tar", "-xf", blob(layer["digest"]), "-C", target], check=True)
 
 
-def build(
-    folder, cache, files=None, *, task="build", wrapper=(), python=sys.executable, path=REPOSITORY
-):
+def build(folder, cache, files=None, *, task="build", **how):
     write(folder, files or {})
+    return gpubake(folder, task, "--cache", cache, **how)
+
+
+def gpubake(folder, *arguments, wrapper=(), python=sys.executable, path=REPOSITORY):
     done = subprocess.run(
-        [*wrapper, python, "-c", _MAIN, task, "--cache", cache],
+        [*wrapper, python, "-c", _MAIN, *map(str, arguments)],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(path)},
         stdout=subprocess.PIPE,
