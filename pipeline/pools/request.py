@@ -1,8 +1,8 @@
 """What a node needs of a pair."""
 
-import re
 from dataclasses import dataclass
 
+from pipeline.model.features import names_in
 from pipeline.model.manifest import Channel, Pair
 from pipeline.model.targets import Target
 from pipeline.model.versions import VersionRange
@@ -22,6 +22,7 @@ class Request:
     flavor: str | None = None
     features: tuple[str, ...] = ()
     channel: Channel = "supported"
+    unwanted_features: tuple[str, ...] = ()
 
     @property
     def all_gpus(self) -> tuple[Gpu, ...]:
@@ -32,6 +33,7 @@ class Request:
             self.os_version in (None, pair.os_version)
             and self.flavor in (None, pair.flavor)
             and set(self.features) <= set(features_of(pair.flavor))
+            and set(self.unwanted_features).isdisjoint(features_of(pair.flavor))
             and all(machine.arch == pair.arch for machine in self.machines)
         )
 
@@ -55,4 +57,5 @@ class Request:
 
 
 def features_of(flavor: str) -> list[str]:
-    return re.findall(r"_?[^-_]+", flavor)
+    """Those that it names. The manifest does not say which others they include."""
+    return names_in(flavor)

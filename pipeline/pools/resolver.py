@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from pipeline.model.hardware import CLOUDS
 from pipeline.model.manifest import Evidence, Manifest
 from pipeline.model.targets import Target, built_targets
 from pipeline.model.versions import numbers_of
 from pipeline.node.gpus import ModuleType
 from pipeline.pools.fit import gpu_evidence, module_type_for, names_of, runs_of
 from pipeline.pools.refusal import refusal
-from pipeline.pools.request import Request
+from pipeline.pools.request import Request, features_of
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,16 @@ def resolution_of(target: Target, request: Request, today: date | None = None) -
     return Resolution(target, kind, runs_of(target, kind), tuple(dict.fromkeys(warnings)))
 
 
+def os_order(version: str) -> tuple[object, ...]:
+    """13.1.0-rc1 comes before 13.1.0."""
+    return (numbers_of(version), "-" not in version, version)
+
+
 def _rank(target: Target) -> tuple[object, ...]:
     return (
         not target.pair.withdrawal,
         numbers_of(target.installer.driver),
-        numbers_of(target.pair.os_version),
-        # 13.1.0-rc1 comes before 13.1.0.
-        "-" not in target.pair.os_version,
-        target.pair.os_version,
+        os_order(target.pair.os_version),
         target.installer.revision,
     )
 
@@ -67,7 +70,10 @@ def _warnings(target: Target, kind: ModuleType, request: Request, today: date) -
         if not gpu_evidence(target, gpu, kind):
             where = f"{gpu.architecture.name} GPUs" if gpu.architecture else names_of([gpu])
             yield f"{target} has never passed on {where} with the {kind} modules"
+    platforms = set(CLOUDS) & set(features_of(image.flavor))
     for machine in request.machines:
+        if platforms and machine.cloud not in platforms:
+            yield f"{image.id} is built for {min(platforms)}, not for {machine.cloud}"
         if machine.has_nvswitch:
             yield (
                 f"{machine.name} has NVSwitches, and the installer has no fabric manager: "

@@ -1,1 +1,108 @@
-"""The tasks that serve worker pools."""
+"""The tasks that serve worker pools. They import late, so that other tasks start quickly."""
+
+from pathlib import Path
+
+from invoke.context import Context
+
+from pipeline.cli.declare import refuse_dry, task
+from pipeline.model.errors import InputError
+
+
+@task(
+    gpu="A GPU's name, such as A100 or 'Tesla V100-SXM2-32GB'. May be repeated.",
+    pci_id="A GPU's PCI id, such as 10de:20b0. May be repeated.",
+    instance_type="A machine type of AWS, GCP or Azure. May be repeated.",
+    cuda="The least CUDA level, such as 12.2.",
+    os="Only this OS version.",
+    driver="Only this driver: a branch, a full version or a revision.",
+    flavor="Only images of this flavor.",
+)
+def resolve(
+    context: Context,
+    gpu: list[str] | None = None,
+    pci_id: list[str] | None = None,
+    instance_type: list[str] | None = None,
+    cuda: str = "",
+    os: str = "",
+    driver: str = "",
+    flavor: str = "",
+    manifest: str = "",
+    out: str = "dist",
+    public_key: list[str] | None = None,
+    channel: str = "supported",
+    registry: str = "",
+    json: bool = False,
+) -> None:
+    """Say which image, driver and module type serve a node with these GPUs."""
+    from pipeline import api
+    from pipeline.cli import reader, serving
+
+    if not (gpu or pci_id or instance_type):
+        raise InputError("no GPU is named", "Pass --gpu, --pci-id or --instance-type.")
+    lowest = reader.channel_from(channel)
+    found = reader.read_manifest(manifest or out, public_key)
+    try:
+        answer = api.resolve(
+            found.manifest,
+            gpus=gpu or (),
+            pci_ids=pci_id or (),
+            instance_types=instance_type or (),
+            cuda=cuda or None,
+            os_version=os or None,
+            driver=driver or None,
+            flavor=flavor or None,
+            channel=lowest,
+        )
+    except api.NothingFits as refused:
+        if json:
+            serving.show_refusal(refused)
+        raise
+    serving.show_answer(answer, found.repository(registry), json)
+
+
+@task(
+    for_="gpu-operator, device-plugin, gardener, kops, karpenter or cluster-autoscaler. "
+    "May be repeated.",
+    pools="The pools file. Default: pools.yaml.",
+    out="The files go to pools/CONSUMER/ in this folder. Default: dist.",
+)
+def pools(
+    context: Context,
+    for_: list[str] | None = None,
+    pools: str = "pools.yaml",
+    manifest: str = "",
+    out: str = "dist",
+    public_key: list[str] | None = None,
+    channel: str = "supported",
+    registry: str = "",
+    json: bool = False,
+) -> None:
+    """Give each worker pool an image and a driver, and write the objects for its cluster."""
+    from pipeline.cli import reader, serving
+    from pipeline.pools.cluster import Source, UnservedError
+    from pipeline.pools.consumers import configure, consumers_from
+    from pipeline.pools.output import stale_folders, write_configuration
+    from pipeline.pools.shapes import Spec
+
+    refuse_dry(context)
+    consumers, lowest = consumers_from(for_ or ()), reader.channel_from(channel)
+    if not out or Path(out).is_file():
+        raise InputError(f"--out {out!r} is not a folder")
+    spec = Spec.read(Path(pools))
+    found = reader.read_manifest(manifest or out, public_key)
+    source = Source(
+        found.manifest,
+        lowest,
+        found.repository(registry),
+        manifest if manifest.lower().startswith(("http://", "https://")) else None,
+        tuple(key.pem for key in reader.public_keys(public_key)),
+    )
+    try:
+        configuration = configure(spec, source, consumers)
+    except UnservedError as unserved:
+        if json:
+            serving.show_unserved(unserved)
+        raise
+    folder = Path(out) / "pools"
+    files = write_configuration(configuration, folder)
+    serving.show_configuration(configuration, files, stale_folders(configuration, folder), json)

@@ -1,0 +1,135 @@
+"""gpubake's Python interface. Every other module may change without notice.
+
+from pipeline import api
+
+manifest = api.load_manifest("https://example.com/gpu-node", public_keys=["signing.pub"])
+answer = api.resolve(manifest, instance_types=["g6.xlarge"], cuda="12.2")
+print(answer.driver, answer.module_type, answer.image.id, answer.installer.tag)
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from pipeline.model.errors import GpubakeError, HostError, InputError, suggest
+from pipeline.model.manifest import Channel, Evidence, Image, Installer, Manifest
+from pipeline.model.matrix import Flavor, OsVersion
+from pipeline.model.pools import CudaLevel, DriverPin
+from pipeline.model.targets import CHANNELS
+from pipeline.node.gpus import ModuleType
+from pipeline.pools import resolver
+from pipeline.pools.hardware import Hardware
+from pipeline.pools.refusal import NothingFits
+from pipeline.pools.request import Request
+from pipeline.project.reading import read_key
+from pipeline.remote.manifests import find_manifest
+from pipeline.remote.signing import PublicKey
+
+__all__ = [
+    "Answer",
+    "GpubakeError",
+    "HostError",
+    "InputError",
+    "Manifest",
+    "NothingFits",
+    "load_manifest",
+    "resolve",
+]
+
+_Path = str | os.PathLike[str]
+_MAX_NAMES = 64
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`image`, `installer` and `evidence` are the manifest's own entries."""
+
+    driver: str
+    module_type: ModuleType
+    image: Image
+    installer: Installer
+    channel: Channel | None
+    evidence: tuple[Evidence, ...]
+    warnings: tuple[str, ...]
+
+
+def load_manifest(location: _Path, public_keys: _Path | Iterable[_Path] = ()) -> Manifest:
+    """Read the manifest of a published store or of an output folder.
+
+    With `public_keys`, which are files, one of them must have signed it. Without, nothing is
+    verified.
+    """
+    files = [public_keys] if isinstance(public_keys, str | os.PathLike) else public_keys
+    keys = [PublicKey.parse(*read_key(os.fspath(file))) for file in files]
+    return find_manifest(os.fspath(location), keys).manifest
+
+
+def resolve(
+    manifest: Manifest,
+    *,
+    gpus: str | Iterable[str] = (),
+    pci_ids: str | Iterable[str] = (),
+    instance_types: str | Iterable[str] = (),
+    cuda: str | None = None,
+    os_version: str | None = None,
+    driver: str | None = None,
+    flavor: str | None = None,
+    channel: str = "supported",
+) -> Answer:
+    """The newest driver that runs all these GPUs in one node, on the newest OS that has it.
+
+    Raises `NothingFits`, with a reason for each driver, or `InputError`.
+    """
+    hardware = Hardware(manifest)
+    named = [gpu for name in _names(gpus) for gpu in hardware.gpus_named(name)]
+    request = Request(
+        gpus=(*named, *map(hardware.gpu_with_id, _names(pci_ids))),
+        machines=tuple(map(hardware.machine, _names(instance_types))),
+        cuda=_checked(CudaLevel, cuda),
+        os_version=_checked(OsVersion, os_version),
+        driver=_checked(DriverPin, driver),
+        flavor=_checked(Flavor, flavor),
+        channel=_channel(channel),
+    )
+    if not request.all_gpus:
+        raise InputError("no GPU is named", "Give a GPU's name, a PCI id or an instance type.")
+    found = resolver.resolve(manifest, request)
+    target = found.target
+    return Answer(
+        target.pair.driver,
+        found.module_type,
+        target.image,
+        target.installer,
+        target.pair.channel,
+        found.evidence,
+        found.warnings,
+    )
+
+
+def _names(given: str | Iterable[str]) -> list[str]:
+    texts = [given] if isinstance(given, str) else given
+    names = list(dict.fromkeys(n.strip() for text in texts for n in text.split(",") if n.strip()))
+    if len(names) > _MAX_NAMES:
+        raise InputError(f"{len(names)} names are past the limit of {_MAX_NAMES} for one node")
+    return names
+
+
+def _checked(kind: Any, text: str | None) -> str | None:
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise InputError(f"{text!r} is not text", "Quote it: as a number, 12.10 would be 12.1.")
+    try:
+        return str(TypeAdapter(kind).validate_python(text.strip()))
+    except ValidationError as invalid:
+        raise InputError(invalid.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
+def _channel(text: str) -> Channel:
+    for channel in CHANNELS:
+        if channel == text.strip().lower():
+            return channel
+    raise InputError(f"{text!r:.60} is not a channel", suggest(text.lower(), CHANNELS))

@@ -1,0 +1,103 @@
+"""What `resolve` and `pools` print."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pipeline.api import Answer
+from pipeline.cli.display import print_json, print_table
+from pipeline.model.manifest import Evidence
+from pipeline.model.repository import Repository
+from pipeline.pools.cluster import UnservedError
+from pipeline.pools.consumers import Configuration
+from pipeline.pools.exporters.common import description_of
+from pipeline.pools.labels import as_flag
+from pipeline.pools.refusal import NothingFits
+from pipeline.project.reading import shown
+
+
+def show_answer(answer: Answer, repository: Repository | None, as_json: bool) -> None:
+    image, installer = answer.image, answer.installer
+    reference = f"{repository.reference}:{installer.tag}@{installer.digest}" if repository else None
+    if as_json:
+        print_json(
+            {
+                "driver": answer.driver,
+                "module_type": answer.module_type,
+                "image": image.id,
+                "installer": installer.id,
+                "evidence": [run.model_dump(mode="json") for run in answer.evidence],
+                "warnings": answer.warnings,
+                "os_version": image.os_version,
+                "kernel": image.kernel,
+                "channel": answer.channel,
+                "amis": image.amis,
+                "image_digest": image.digest,
+                "installer_digest": installer.digest,
+                "installer_reference": reference,
+            }
+        )
+        return
+    lines = {
+        "driver": installer.version,
+        "modules": answer.module_type,
+        "image": image.id,
+        "AMIs": ", ".join(f"{region} {ami}" for region, ami in sorted(image.amis.items())),
+        "installer": reference or installer.tag,
+        "channel": answer.channel or "not published",
+        "evidence": ", ".join(dict.fromkeys(map(_summary, answer.evidence))) or "none",
+    }
+    for name, value in lines.items():
+        if value:
+            print(f"{name:11}{value}")
+    _warn(answer.warnings)
+
+
+def show_refusal(refused: NothingFits) -> None:
+    nothing = dict.fromkeys(("driver", "module_type", "image", "installer"))
+    print_json({**nothing, "evidence": [], "warnings": [], **_causes(refused)})
+
+
+def show_configuration(
+    configuration: Configuration, files: Sequence[Path], stale: Iterable[Path], as_json: bool
+) -> None:
+    pools = [description_of(pool) for pool in configuration.cluster.pools]
+    warnings = [
+        *configuration.warnings,
+        *(f"{shown(path)} disagrees with this run; write it again or remove it" for path in stale),
+    ]
+    if as_json:
+        strategy = configuration.cluster.mig_strategy
+        written = list(map(str, files))
+        print_json(
+            {"pools": pools, "mig_strategy": strategy, "files": written, "warnings": warnings}
+        )
+        return
+    columns = ("name", "machine", "image", "driver", "module_type")
+    print_table(
+        ("POOL", "MACHINE", "IMAGE", "DRIVER", "MODULES", "A NODE OFFERS"),
+        ((*(pool[key] for key in columns), as_flag(pool["resources"])) for pool in pools),
+    )
+    print()
+    for path in files:
+        print(f"wrote {shown(path)}")
+    _warn(warnings)
+
+
+def show_unserved(unserved: UnservedError) -> None:
+    refused = {name: _causes(cause) for name, cause in unserved.refusals.items()}
+    print_json({"pools": [], "files": [], "warnings": [], "refused": refused})
+
+
+def _causes(refused: NothingFits) -> dict[str, object]:
+    return {"reasons": refused.reasons, "advice": refused.hint}
+
+
+def _summary(run: Evidence) -> str:
+    return f"{run.level} {run.result}{f' on {run.gpu_model}' if run.gpu_model else ''}"
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)

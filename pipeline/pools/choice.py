@@ -1,0 +1,62 @@
+"""Chooses a pool's pair, so that its driver is there for every OS version that its nodes run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from pipeline.model.manifest import Manifest
+from pipeline.model.targets import Target, built_targets
+from pipeline.model.versions import numbers_of
+from pipeline.pools.refusal import NothingFits, refusal
+from pipeline.pools.request import Request
+from pipeline.pools.resolver import Resolution, fitting_targets, os_order, resolution_of
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`resolution` is for new nodes. `earlier` has the same driver on the OS versions that go."""
+
+    resolution: Resolution
+    earlier: tuple[Target, ...]
+    warnings: tuple[str, ...]
+
+
+def choose(manifest: Manifest, request: Request, os_versions: Sequence[str]) -> Choice:
+    newest, *older = sorted(set(os_versions), key=os_order, reverse=True) or [""]
+    request = replace(request, os_version=newest or None)
+    if not (candidates := fitting_targets(manifest, request)):
+        raise refusal(manifest, request)
+
+    # Any channel will do for the versions that go: a withdrawal is a reason to upgrade.
+    anywhere = fitting_targets(manifest, replace(request, os_version=None, channel="deprecated"))
+    reasons: dict[str, str] = {}
+    for target in candidates:
+        twins = {t.pair.os_version: t for t in anywhere if _same_line(t, target)}
+        if lacking := [version for version in older if version not in twins]:
+            reasons.setdefault(target.installer.version, f"has no pair on {', '.join(lacking)}")
+            continue
+        resolution = resolution_of(target, request)
+        warnings = (*resolution.warnings, *_gaps(manifest, target, set(twins)))
+        return Choice(resolution, tuple(twins[version] for version in older), warnings)
+    raise NothingFits(
+        f"both {newest} and {' and '.join(older)}",
+        reasons,
+        "Build one driver for all of them, or move the work to a new pool on the new version.",
+    )
+
+
+def _same_line(one: Target, other: Target) -> bool:
+    """Whether one NVIDIADriver serves both, and an upgrade leads from one to the other."""
+    return one.installer.version == other.installer.version and _same_kind(one, other)
+
+
+def _same_kind(one: Target, other: Target) -> bool:
+    return (one.pair.flavor, one.pair.arch) == (other.pair.flavor, other.pair.arch)
+
+
+def _gaps(manifest: Manifest, target: Target, served: set[str]) -> Iterator[str]:
+    alive = (t for t in built_targets(manifest) if _same_kind(t, target) and not t.pair.withdrawal)
+    if lacking := sorted({t.pair.os_version for t in alive} - served, key=numbers_of):
+        yield (
+            f"driver {target.installer.version} has no pair on {', '.join(lacking)}: before nodes "
+            "move from or to there, list both versions under `os`"
+        )

@@ -1,0 +1,164 @@
+"""A pools file against a manifest: all that the exporters need to know."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from pipeline.model.errors import GpubakeError, InputError, raise_all
+from pipeline.model.manifest import Channel, Manifest
+from pipeline.model.pools import MigStrategy, Pool, PoolsFile, Provider
+from pipeline.model.repository import Repository
+from pipeline.model.targets import Target
+from pipeline.pools import labels
+from pipeline.pools.choice import Choice, choose
+from pipeline.pools.hardware import Hardware
+from pipeline.pools.refusal import NothingFits
+from pipeline.pools.request import Request, features_of
+from pipeline.pools.shapes import GPU_RESOURCE, Shape, Spec, shapes_of
+
+AUTODRIVER = "autodriver"
+
+
+@dataclass(frozen=True)
+class Source:
+    """The manifest, and how clusters and nodes reach what it lists."""
+
+    manifest: Manifest
+    channel: Channel = "supported"
+    repository: Repository | None = None
+    url: str | None = None
+    public_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the consumers ask of the pools."""
+
+    features: tuple[str, ...] = ()
+    provider: Provider | None = None
+
+    @property
+    def picks_at_boot(self) -> bool:
+        return AUTODRIVER in self.features
+
+
+@dataclass(frozen=True)
+class Served:
+    shape: Shape
+    choice: Choice
+    provider: Provider | None
+    labels: Mapping[str, str]
+    resources: Mapping[str, int]
+    zones: tuple[str, ...]
+
+    @property
+    def pool(self) -> Pool:
+        return self.shape.pool
+
+    @property
+    def name(self) -> str:
+        return self.shape.pool.name
+
+    @property
+    def target(self) -> Target:
+        return self.choice.resolution.target
+
+    @property
+    def resource(self) -> str:
+        """What its pods ask for."""
+        return self.pool.resource or next(iter(self.resources))
+
+
+@dataclass(frozen=True)
+class Cluster:
+    spec: Spec
+    source: Source
+    needs: Needs
+    mig_strategy: MigStrategy
+    pools: tuple[Served, ...]
+
+    @property
+    def file(self) -> PoolsFile:
+        return self.spec.file
+
+
+class UnservedError(GpubakeError):
+    def __init__(self, refusals: Mapping[str, NothingFits]) -> None:
+        super().__init__("\n".join(f"pool {name}: {cause}" for name, cause in refusals.items()))
+        self.refusals = refusals
+
+
+def plan_cluster(spec: Spec, source: Source, needs: Needs) -> Cluster:
+    shapes, strategy = shapes_of(spec, Hardware(source.manifest))
+    raise_all(
+        spec.pool_error(shape.pool, "machine", "its cloud is not known", "Set `provider`.")
+        for shape in shapes
+        if not (_provider(spec.file, needs, shape) or spec.file.accelerator_label)
+    )
+    served, refusals = [], {}
+    for shape in shapes:
+        request = _request(spec.file, source, needs, shape)
+        try:
+            choice = choose(source.manifest, request, shape.pool.os or spec.file.os or ())
+        except NothingFits as refused:
+            refusals[shape.pool.name] = refused
+        else:
+            served.append(_served(spec.file, needs, strategy, shape, choice))
+    if refusals:
+        raise UnservedError(refusals)
+    raise_all(error for pool in served for error in _too_new_profiles(spec, pool))
+    return Cluster(spec, source, needs, strategy, tuple(served))
+
+
+def warnings_of(cluster: Cluster, pool: Served) -> Iterator[str]:
+    yield from pool.choice.warnings
+    flavor = pool.target.pair.flavor
+    for feature in sorted(set(cluster.needs.features) - set(features_of(flavor))):
+        yield f"flavor {flavor} must include the {feature} feature, and does not name it"
+    if AUTODRIVER in features_of(flavor) and not cluster.needs.picks_at_boot:
+        yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
+    if GPU_RESOURCE not in pool.resources:
+        yield (
+            f"no accelerator label is set: the autoscaler would wait for ever for {GPU_RESOURCE}, "
+            "which these nodes do not offer. It may buy a spare node while one starts"
+        )
+
+
+def _provider(file: PoolsFile, needs: Needs, shape: Shape) -> Provider | None:
+    own = labels.PROVIDER_OF[shape.machine.cloud] if shape.machine else None
+    return needs.provider or file.provider or own
+
+
+def _request(file: PoolsFile, source: Source, needs: Needs, shape: Shape) -> Request:
+    # A flavor that is named is trusted: it may include a feature without naming it.
+    return Request(
+        gpus=() if shape.machine else shape.gpus,
+        machines=(shape.machine,) if shape.machine else (),
+        cuda=shape.pool.cuda,
+        driver=shape.pool.driver,
+        flavor=file.flavor,
+        features=() if file.flavor else needs.features,
+        unwanted_features=() if file.flavor or needs.picks_at_boot else (AUTODRIVER,),
+        channel=source.channel,
+    )
+
+
+def _served(
+    file: PoolsFile, needs: Needs, strategy: MigStrategy, shape: Shape, choice: Choice
+) -> Served:
+    provider, resources = _provider(file, needs, shape), shape.resources(strategy)
+    own = {labels.POOL: shape.pool.name}
+    if not needs.picks_at_boot:
+        own[labels.DRIVER] = choice.resolution.target.installer.version
+    key = file.accelerator_label or (provider and labels.ACCELERATOR[provider])
+    if key and GPU_RESOURCE in resources:
+        own[key] = labels.accelerator_value(shape.gpus[0])
+    zones = tuple(dict.fromkeys(zone.lower() for zone in shape.pool.zones or file.zones))
+    return Served(shape, choice, provider, own | labels.sharing_labels(shape), resources, zones)
+
+
+def _too_new_profiles(spec: Spec, pool: Served) -> Iterator[InputError]:
+    branch, offer = int(pool.target.driver.branch), pool.shape.gpus[0].mig_profiles
+    for profile in sorted({profile for layout in pool.shape.layouts for profile in layout}):
+        if branch < (first := offer[profile].first_branch or 0):
+            message = f"profile {profile} needs branch {first} or later, and the pool gets {branch}"
+            yield spec.pool_error(pool.pool, "mig", message, "Take another profile or driver.")

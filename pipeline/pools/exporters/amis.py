@@ -1,0 +1,56 @@
+"""The AMI that a pool starts from."""
+
+import re
+
+from pipeline.model.errors import GpubakeError, raise_all
+from pipeline.model.manifest import Image
+from pipeline.pools.cluster import Cluster, Served
+
+
+def require_aws(cluster: Cluster) -> None:
+    raise_all(
+        cluster.spec.pool_error(
+            pool.pool,
+            "machine",
+            f"{machine.name} is on {machine.cloud}, and images are published to AWS only",
+        )
+        for pool in cluster.pools
+        if (machine := pool.shape.machine) and machine.cloud != "aws"
+    )
+
+
+def region_of(cluster: Cluster) -> str | None:
+    """The file's, or that of its zones, which must agree."""
+    zones = [(pool, zone) for pool in cluster.pools for zone in pool.zones]
+    region = cluster.file.region or next((_region_in(zone) for _, zone in zones), None)
+    raise_all(
+        cluster.spec.pool_error(pool.pool, "zones", f"zone {zone} is not in region {region}")
+        for pool, zone in zones
+        if _region_in(zone) != region or zone == region
+    )
+    return region
+
+
+def require_ami(image: Image, region: str | None) -> None:
+    if not image.amis or (region and region not in image.amis):
+        has = f"; it is in {', '.join(sorted(image.amis))}" if image.amis else ""
+        raise GpubakeError(
+            f"image {image.id} has no AMI{f' in {region}' if region else ''}{has}",
+            f"Publish it with --ami-region {region or 'REGION'}, and pass the store as --manifest.",
+        )
+
+
+def ami_of(cluster: Cluster, pool: Served, region: str | None) -> str:
+    image = pool.target.image
+    require_ami(image, region)
+    if not region and len(image.amis) > 1:
+        regions = ", ".join(sorted(image.amis))
+        raise cluster.spec.error(
+            (), f"{image.id} is in several regions", f"Set `region`: {regions}."
+        )
+    return image.amis[region or min(image.amis)]
+
+
+def _region_in(zone: str) -> str:
+    """us-west-2 of us-west-2a, and of a local zone such as us-west-2-lax-1a."""
+    return re.sub(r"(?<=[0-9])[^0-9].*", "", zone)

@@ -1,0 +1,70 @@
+"""The user data of a node that picks its own driver."""
+
+import json
+import re
+
+from pipeline.model.errors import InputError
+from pipeline.pools.cluster import Cluster, Served
+from pipeline.pools.exporters.files import Object, as_yaml
+from pipeline.project.reading import read_text
+
+_SETTINGS = "/etc/gpubake/autodriver.json"
+_AUTH_KEY = ("autodriver", "registry_auth_file")
+
+
+def cloud_config(content: Object) -> str:
+    return f"#cloud-config\n{as_yaml(content)}"
+
+
+def user_data(cluster: Cluster, pool: Served) -> str:
+    return cloud_config({"write_files": [settings_file(cluster, pool)]})
+
+
+def settings_file(cluster: Cluster, pool: Served) -> Object:
+    source = cluster.source
+    if not source.public_keys:
+        raise InputError(
+            "nodes that pick their own driver verify the manifest",
+            "Name a published store with --manifest, and pass its --public-key.",
+        )
+    optional = {
+        "registry": source.repository and str(source.repository),
+        "driver": pool.pool.driver,
+        "registry_auth": _registry_auth(cluster),
+    }
+    settings = {
+        "manifest": _store_url(cluster),
+        "public_keys": list(source.public_keys),
+        "channel": source.channel,
+        **{key: value for key, value in optional.items() if value},
+    }
+    content = json.dumps(settings, indent=2) + "\n"
+    return {"path": _SETTINGS, "permissions": "0600", "content": content}
+
+
+def has_secret(cluster: Cluster) -> bool:
+    return cluster.needs.picks_at_boot and bool(
+        cluster.file.autodriver.registry_auth_file or "@" in _store_url(cluster)
+    )
+
+
+def _store_url(cluster: Cluster) -> str:
+    if url := cluster.file.autodriver.manifest or cluster.source.url:
+        return re.sub(r"/manifest(\.dsse)?\.json$", "", url.rstrip("/"))
+    raise cluster.spec.error(
+        ("autodriver",),
+        "nodes fetch the manifest over http or https, and --manifest is no such address",
+        "Set `manifest` under `autodriver` to the address of the store.",
+    )
+
+
+def _registry_auth(cluster: Cluster) -> str | None:
+    if not (name := cluster.file.autodriver.registry_auth_file):
+        return None
+    try:
+        text = read_text(cluster.spec.path.parent / name).strip()
+    except (InputError, ValueError) as error:
+        raise cluster.spec.error(_AUTH_KEY, str(error)) from None
+    if not re.fullmatch(r"[^:\s]+:[^\r\n]+", text):
+        raise cluster.spec.error(_AUTH_KEY, f"{name} must hold one line, user:password")
+    return text

@@ -1,0 +1,85 @@
+"""What the cluster autoscaler must know of a node group that has no node to look at."""
+
+from collections.abc import Callable, Mapping
+
+from pipeline.model.pools import Provider
+from pipeline.pools import labels
+from pipeline.pools.cluster import Cluster, Served
+from pipeline.pools.exporters.files import Export, Object, yaml_file
+
+_TEMPLATE = "k8s.io/cluster-autoscaler/node-template"
+
+
+def export(cluster: Cluster) -> Export:
+    groups, warnings = {}, []
+    for pool in cluster.pools:
+        if not pool.provider:
+            raise cluster.spec.error((), "the tags depend on the provider", "Set `provider`.")
+        if pool.provider == "gardener":
+            raise cluster.spec.error(
+                ("provider",),
+                "Gardener's autoscaler reads the worker pools, and takes no tags",
+                "--for gardener writes all that it needs.",
+            )
+        sizes = {"provider": pool.provider, "min": pool.pool.min, "max": pool.pool.max}
+        groups[pool.name] = sizes | _SPELLINGS[pool.provider](pool)
+        if pool.provider == "alibaba":
+            warnings.append((pool.name, "on Alibaba Cloud, tags give labels and no taint or count"))
+        if pool.provider == "cluster-api" and len(pool.resources) > 1:
+            text = f"Cluster API describes one resource, so only {pool.resource} starts a node"
+            warnings.append((pool.name, text))
+    purpose = "To set on each pool's node group, so that it can grow from zero."
+    return Export({"tags.yaml": yaml_file(purpose, groups)}, warnings)
+
+
+def aws_resource_tags(pool: Served) -> dict[str, str]:
+    return {f"{_TEMPLATE}/resources/{name}": str(n) for name, n in pool.resources.items()}
+
+
+def _template_tags(pool: Served) -> dict[str, str]:
+    return {
+        **{f"{_TEMPLATE}/label/{key}": value for key, value in pool.labels.items()},
+        f"{_TEMPLATE}/taint/{labels.TAINT['key']}": labels.TAINT_TEXT.partition("=")[2],
+        **aws_resource_tags(pool),
+    }
+
+
+def _azure(pool: Served) -> Object:
+    tags = _template_tags(pool).items()
+    return {"tags": {key.replace("_", "~2").replace("/", "_"): value for key, value in tags}}
+
+
+def _gce(pool: Served) -> Object:
+    variables = {
+        "node_labels": labels.as_flag(pool.labels),
+        "node_taints": labels.TAINT_TEXT,
+        "extended_resources": labels.as_flag(pool.resources),
+    }
+    text = ";".join(f"{name}={value}" for name, value in variables.items())
+    return {"kube-env": {"AUTOSCALER_ENV_VARS": text}}
+
+
+def _cluster_api(pool: Served) -> Object:
+    capacity = {
+        "gpu-type": pool.resource,
+        "gpu-count": str(pool.resources[pool.resource]),
+        "labels": labels.as_flag(pool.labels),
+        "taints": labels.TAINT_TEXT,
+    }
+    group = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
+    return {
+        "annotations": {
+            f"{group}-min-size": str(pool.pool.min),
+            f"{group}-max-size": str(pool.pool.max),
+            **{f"capacity.cluster-autoscaler.kubernetes.io/{k}": v for k, v in capacity.items()},
+        }
+    }
+
+
+_SPELLINGS: Mapping[Provider, Callable[[Served], Object]] = {
+    "aws": lambda pool: {"tags": _template_tags(pool)},
+    "azure": _azure,
+    "gce": _gce,
+    "alibaba": lambda pool: {"tags": dict(pool.labels)},
+    "cluster-api": _cluster_api,
+}

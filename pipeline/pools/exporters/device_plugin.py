@@ -1,0 +1,46 @@
+"""For a cluster without the operator: NVIDIA's device plugin, and the nodes' user data."""
+
+from pipeline.model.errors import raise_all
+from pipeline.pools import labels
+from pipeline.pools.cluster import Cluster
+from pipeline.pools.exporters import autodriver, sharing
+from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
+
+_HANDLER = "nvidia"
+
+
+def export(cluster: Cluster) -> Export:
+    raise_all(
+        cluster.spec.pool_error(
+            pool.pool,
+            "mig",
+            "nothing would set its MIG layout up",
+            "Use --for gpu-operator, whose MIG manager does, or `time_slices`.",
+        )
+        for pool in cluster.pools
+        if pool.shape.has_mig
+    )
+    runtime_class = kubernetes_object("node.k8s.io/v1", "RuntimeClass", _HANDLER, handler=_HANDLER)
+    files = {
+        "values.yaml": yaml_file("Helm values for NVIDIA's device plugin.", _values(cluster)),
+        "runtimeclass.yaml": yaml_file("To apply before the chart.", runtime_class),
+        **{f"user-data-{p.name}.cfg": autodriver.user_data(cluster, p) for p in cluster.pools},
+    }
+    return Export(files, is_secret=autodriver.has_secret(cluster))
+
+
+def _values(cluster: Cluster) -> Object:
+    # In place of the chart's terms, which need Node Feature Discovery.
+    terms = [{"matchExpressions": [{"key": labels.POOL, "operator": "Exists"}]}]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    values: Object = {
+        "runtimeClassName": _HANDLER,
+        "nvidiaDriverRoot": "/run/nvidia/driver",
+        "deviceListStrategy": "cdi-cri",
+        # The image's runtime honours the plugin's NVIDIA_VISIBLE_DEVICES only if it is privileged.
+        "securityContext": {"privileged": True},
+        "affinity": {"nodeAffinity": required},
+    }
+    if configs := sharing.plugin_configs(cluster):
+        values["config"] = {"default": sharing.DEFAULT_PLUGIN_CONFIG, "map": configs}
+    return values

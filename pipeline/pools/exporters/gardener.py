@@ -1,0 +1,187 @@
+"""Machine images for a CloudProfile, and worker pools for a Shoot, on AWS."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pipeline.model.errors import GpubakeError, raise_all
+from pipeline.model.manifest import Channel, Image
+from pipeline.model.targets import CHANNELS, Target
+from pipeline.model.versions import numbers_of
+from pipeline.pools import labels
+from pipeline.pools.cluster import Cluster, Served
+from pipeline.pools.exporters import amis
+from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
+from pipeline.pools.resolver import os_order
+from pipeline.pools.shapes import GPU_RESOURCE
+
+_CORE = "core.gardener.cloud/v1beta1"
+_AWS = "aws.provider.extensions.gardener.cloud/v1alpha1"
+_MAX_WORKER_NAME = 15
+_SEMVER = r"[0-9]+(\.[0-9]+){0,2}(-[a-z0-9.]+)?"
+# Gardener's Garden Linux extension is registered for this type.
+_STOCK_NAME = "gardenlinux"
+_CRI = {"name": "containerd"}
+
+
+def export(cluster: Cluster) -> Export:
+    amis.require_aws(cluster)
+    raise_all(
+        cluster.spec.pool_error(
+            pool.pool, "name", f"Gardener takes names of up to {_MAX_WORKER_NAME} characters"
+        )
+        for pool in cluster.pools
+        if len(pool.name) > _MAX_WORKER_NAME
+    )
+    settings = cluster.file.gardener
+    name = settings.image_name or _STOCK_NAME
+    in_use = _in_use(cluster)
+    classes = _classifications(in_use)
+    profile = _profile(name, [targets[0].image for targets in in_use], classes, cluster)
+    namespaced = kubernetes_object(
+        _CORE,
+        "NamespacedCloudProfile",
+        f"{settings.cloud_profile}-gpubake",
+        namespace=settings.namespace,
+        spec={"parent": {"kind": "CloudProfile", "name": settings.cloud_profile}, **profile},
+    )
+    shoot = {
+        "maintenance": {"autoUpdate": {"machineImageVersion": False}},
+        "provider": {"workers": [_worker(cluster, pool, name) for pool in cluster.pools]},
+    }
+    # The two parts have no name, so that kubectl cannot put them in place of the whole.
+    files = {
+        "cloudprofile.part.yaml": yaml_file(
+            "To merge into the CloudProfile, if you do not use the namespaced one.",
+            {"apiVersion": _CORE, "kind": "CloudProfile", "spec": profile},
+        ),
+        "namespacedcloudprofile.yaml": yaml_file("To apply to the garden cluster.", namespaced),
+        "shoot.part.yaml": yaml_file(
+            "To merge into the Shoot.", {"apiVersion": _CORE, "kind": "Shoot", "spec": shoot}
+        ),
+    }
+    if name != _STOCK_NAME:
+        registration = _registration(name, settings.extension or f"os-{name}")
+        files["controllerregistration.yaml"] = yaml_file(
+            "To apply to the garden cluster, by its operator.", registration
+        )
+    return Export(files, list(_warnings(cluster, name, in_use, classes)))
+
+
+def _in_use(cluster: Cluster) -> list[list[Target]]:
+    """The pairs of each image, the newest image first."""
+    by_version: dict[str, list[Target]] = defaultdict(list)
+    region = amis.region_of(cluster)
+    for pool in cluster.pools:
+        for target in (pool.target, *pool.choice.earlier):
+            amis.require_ami(target.image, region)
+            by_version[target.image.os_version].append(target)
+    for version, targets in by_version.items():
+        if not re.fullmatch(_SEMVER, version):
+            raise GpubakeError(
+                f"Gardener cannot read OS version {version}", "It takes up to three numbers."
+            )
+        if len(ids := sorted({target.image.id for target in targets})) > 1:
+            message = f"{' and '.join(ids)} would be one version to Gardener"
+            raise cluster.spec.error((), message, "Set `flavor`.")
+    return [by_version[version] for version in sorted(by_version, key=os_order, reverse=True)]
+
+
+def _lowest(targets: Sequence[Target]) -> Channel:
+    channels: list[Channel] = [target.pair.channel or "preview" for target in targets]
+    return min(channels, key=CHANNELS.index)
+
+
+def _classifications(in_use: Sequence[Sequence[Target]]) -> dict[str, Channel]:
+    """Gardener allows one supported version in a minor, and the newest gets it."""
+    classes: dict[str, Channel] = {}
+    taken = set()
+    for targets in in_use:
+        version, lowest = targets[0].image.os_version, _lowest(targets)
+        minor = (*numbers_of(version), 0)[:2]
+        classes[version] = "deprecated" if lowest == "supported" and minor in taken else lowest
+        if lowest == "supported":
+            taken.add(minor)
+    return classes
+
+
+def _profile(
+    name: str, images: Sequence[Image], classes: dict[str, Channel], cluster: Cluster
+) -> Object:
+    versions, mappings = [], []
+    for image in images:
+        entry: Object = {"version": image.os_version, "classification": classes[image.os_version]}
+        if image.expires:
+            entry["expirationDate"] = f"{image.expires}T00:00:00Z"
+        entry["cri"] = [_CRI]
+        regions = [{"name": region, "ami": ami} for region, ami in sorted(image.amis.items())]
+        mapping: Object = {"version": image.os_version}
+        if cluster.file.gardener.capabilities:
+            capabilities = {"architecture": [image.arch]}
+            entry["capabilityFlavors"] = [capabilities]
+            mapping["capabilityFlavors"] = [{"capabilities": capabilities, "regions": regions}]
+        else:
+            entry["architectures"] = [image.arch]
+            mapping["regions"] = [region | {"architecture": image.arch} for region in regions]
+        versions.append(entry)
+        mappings.append(mapping)
+    # The stock image has a strategy already, which is not ours to change.
+    strategy = {} if name == _STOCK_NAME else {"updateStrategy": "minor"}
+    return {
+        "machineImages": [{"name": name, **strategy, "versions": versions}],
+        "providerConfig": {
+            "apiVersion": _AWS,
+            "kind": "CloudProfileConfig",
+            "machineImages": [{"name": name, "versions": mappings}],
+        },
+    }
+
+
+def _worker(cluster: Cluster, pool: Served, image_name: str) -> Object:
+    image = pool.target.image
+    worker: Object = {
+        "name": pool.name,
+        "minimum": pool.pool.min,
+        "maximum": pool.pool.max,
+        "machine": {
+            "type": pool.shape.machine_type,
+            "architecture": image.arch,
+            "image": {"name": image_name, "version": image.os_version},
+        },
+        "cri": _CRI,
+        "volume": {"type": "gp3", "size": f"{cluster.file.volume_gib}Gi"},
+        "zones": list(pool.zones),
+        "labels": dict(pool.labels),
+        "taints": [labels.TAINT],
+    }
+    if pool.resources != {GPU_RESOURCE: len(pool.shape.layouts)}:
+        # Scale from zero would otherwise count the machine type's whole GPUs.
+        others = {name: count for name, count in pool.resources.items() if name != GPU_RESOURCE}
+        capacity = {"gpu": pool.resources.get(GPU_RESOURCE, 0), **others}
+        config = {"nodeTemplate": {"capacity": capacity}}
+        worker["providerConfig"] = {"apiVersion": _AWS, "kind": "WorkerConfig", **config}
+    return worker
+
+
+def _registration(name: str, extension: str) -> Object:
+    spec = {
+        "deployment": {"deploymentRefs": [{"name": extension}]},
+        "resources": [{"kind": "OperatingSystemConfig", "type": name}],
+    }
+    return kubernetes_object(_CORE, "ControllerRegistration", f"os-{name}", spec=spec)
+
+
+def _warnings(
+    cluster: Cluster, name: str, in_use: Sequence[Sequence[Target]], classes: dict[str, Channel]
+) -> Iterator[tuple[str, str]]:
+    if name != _STOCK_NAME:
+        yield "", f"an OS extension must act on type {name}; the stock Garden Linux one does not"
+    else:
+        text = f"these versions join the stock {name} ones, to which an expired one is upgraded"
+        yield "", f"{text}; `gardener.image_name` keeps them apart"
+    for targets in in_use:
+        if classes[version := targets[0].image.os_version] != _lowest(targets):
+            yield "", f"{version} is written as deprecated: a minor can have one supported version"
+    for pool in cluster.pools:
+        if not pool.zones:
+            yield pool.name, "Gardener refuses a worker pool with no zone; set `zones`"

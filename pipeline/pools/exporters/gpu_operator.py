@@ -1,0 +1,125 @@
+"""Helm values, NVIDIADriver objects and monitoring for the NVIDIA GPU Operator."""
+
+import yaml
+
+from pipeline.model import mig
+from pipeline.model.errors import InputError
+from pipeline.model.repository import Repository
+from pipeline.model.versions import numbers_of
+from pipeline.pools import labels
+from pipeline.pools.cluster import Cluster
+from pipeline.pools.exporters import sharing
+from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
+from pipeline.project import shipped
+
+_MONITORING = shipped.IMAGES / "monitoring"
+# The major CUDA version that operator 26.7 builds its own test program with.
+_VALIDATOR_CUDA = (13,)
+
+
+def export(cluster: Cluster) -> Export:
+    if not (repository := cluster.source.repository):
+        raise InputError(
+            "the manifest names no registry, from which the operator would pull the installers",
+            "Publish with --registry, or pass the --registry that holds them.",
+        )
+    versions = sorted({pool.labels[labels.DRIVER] for pool in cluster.pools})
+    files = {
+        "values.yaml": yaml_file("Helm values for the GPU Operator.", _values(cluster)),
+        "drivers.yaml": yaml_file(
+            "To apply. Each selects one value of one label, so no node matches two.",
+            *(_driver(cluster, repository, version) for version in versions),
+        ),
+        "alerts.yaml": yaml_file("To apply, with the Prometheus Operator.", _alerts(cluster)),
+        "dashboard.yaml": yaml_file("To apply, with Grafana's sidecar.", _dashboard(cluster)),
+    }
+    warnings = []
+    if cluster.source.manifest.serial is None:
+        warnings.append(("", f"the manifest is not published: {repository} may lack its tags"))
+    return Export(files, warnings)
+
+
+def _values(cluster: Cluster) -> Object:
+    has_mig = any(pool.shape.has_mig for pool in cluster.pools)
+    node_name = {"sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
+    values: Object = {
+        "toolkit": {"enabled": False},
+        "cdi": {"enabled": True, "nriPluginEnabled": False},
+        "operator": {"runtimeClass": "nvidia"},
+        "driver": {"enabled": True, "nvidiaDriverCRD": {"enabled": True, "deployDefaultCR": False}},
+        "mig": {"strategy": cluster.mig_strategy},
+        "migManager": {"enabled": cluster.mig_strategy != "none"},
+        "dcgmExporter": {
+            "enabled": True,
+            "serviceMonitor": {
+                "enabled": True,
+                # So that `pod` is the one that uses the GPU, and not the exporter.
+                "honorLabels": True,
+                "additionalLabels": dict(cluster.file.prometheus_labels),
+                "relabelings": [node_name],
+            },
+        },
+    }
+    if has_mig:
+        data = {"config.yaml": sharing.mig_config(cluster)}
+        config = {"create": True, "name": "gpubake-mig", "default": mig.WHOLE, "data": data}
+        # A virtual machine cannot reset its GPUs, which a change of MIG mode needs.
+        values["migManager"] |= {"env": [_variable("WITH_REBOOT", "true")], "config": config}
+    if configs := sharing.plugin_configs(cluster):
+        names = {"name": "gpubake-device-plugin", "default": sharing.DEFAULT_PLUGIN_CONFIG}
+        values["devicePlugin"] = {"config": {"create": True, **names, "data": configs}}
+    if not _validator_can_run(cluster):
+        values["validator"] = {"cuda": {"env": [_variable("WITH_WORKLOAD", "false")]}}
+    return values
+
+
+def _validator_can_run(cluster: Cluster) -> bool:
+    """CUDA 13 needs a driver of that level, and has dropped the GPUs that end with a branch."""
+    return all(
+        numbers_of(pool.target.driver.max_cuda or "") >= _VALIDATOR_CUDA
+        and not any(gpu.architecture and gpu.architecture.last_branch for gpu in pool.shape.gpus)
+        for pool in cluster.pools
+    )
+
+
+def _variable(name: str, value: str) -> Object:
+    return {"name": name, "value": value}
+
+
+def _driver(cluster: Cluster, repository: Repository, version: str) -> Object:
+    folder, _, image = repository.reference.rpartition("/")
+    secret = cluster.file.pull_secret
+    spec = {
+        "driverType": "gpu",
+        "usePrecompiled": True,
+        "repository": folder,
+        "image": image,
+        "version": version,
+        "kernelModuleType": "auto",
+        **({"imagePullSecrets": [secret]} if secret else {}),
+        "nodeSelector": {labels.DRIVER: version},
+    }
+    name = f"gpubake-{version.replace('.', '-')}"
+    return kubernetes_object("nvidia.com/v1alpha1", "NVIDIADriver", name, spec=spec)
+
+
+def _alerts(cluster: Cluster) -> Object:
+    return kubernetes_object(
+        "monitoring.coreos.com/v1",
+        "PrometheusRule",
+        "gpubake-gpus",
+        namespace=cluster.file.namespace,
+        labels=cluster.file.prometheus_labels,
+        spec=yaml.safe_load((_MONITORING / "alerts.yaml").read_text()),
+    )
+
+
+def _dashboard(cluster: Cluster) -> Object:
+    return kubernetes_object(
+        "v1",
+        "ConfigMap",
+        "gpubake-dashboard",
+        namespace=cluster.file.namespace,
+        labels={"grafana_dashboard": "1"},
+        data={"gpubake-gpus.json": (_MONITORING / "dashboard.json").read_text()},
+    )

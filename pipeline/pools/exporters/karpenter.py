@@ -1,0 +1,129 @@
+"""An EC2NodeClass and a NodePool for each pool."""
+
+from collections.abc import Iterator
+
+from pipeline.model.errors import InputError, raise_all
+from pipeline.pools import labels
+from pipeline.pools.cluster import Cluster, Served
+from pipeline.pools.exporters import amis, autodriver
+from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
+from pipeline.pools.shapes import GPU_RESOURCE
+from pipeline.project.reading import read_text
+from pipeline.remote.amis import ROOT_DEVICE
+from pipeline.remote.instances import MAX_USER_DATA_BYTES
+
+_SCRIPT = "/etc/gpubake/join"
+_SCRIPT_KEY = ("karpenter", "join_script")
+_UNREGISTERED = "karpenter.sh/unregistered"
+_LABELS_VARIABLE = "GPUBAKE_NODE_LABELS"
+_TAINTS_VARIABLE = "GPUBAKE_NODE_TAINTS"
+
+
+def export(cluster: Cluster) -> Export:
+    amis.require_aws(cluster)
+    raise_all(_lacking(cluster))
+    script, region = _join_script(cluster), amis.region_of(cluster)
+    classes = [_node_class(cluster, pool, region, script) for pool in cluster.pools]
+    files = {
+        "nodeclasses.yaml": yaml_file("To apply.", *classes),
+        "nodepools.yaml": yaml_file("To apply.", *map(_node_pool, cluster.pools)),
+    }
+    return Export(files, list(_warnings(cluster, script)), autodriver.has_secret(cluster))
+
+
+def _lacking(cluster: Cluster) -> Iterator[InputError]:
+    settings, error = cluster.file.karpenter, cluster.spec.error
+    if not cluster.file.cluster:
+        yield error((), "Karpenter finds subnets by the cluster's name", "Set `cluster`.")
+    if not (settings.role or settings.instance_profile):
+        hint = "Set `role` or `instance_profile` under `karpenter`."
+        yield error(("karpenter",), "Karpenter needs the nodes' identity", hint)
+    if not settings.join_script:
+        hint = "Set `join_script` under `karpenter`."
+        yield error(("karpenter",), "Karpenter needs a script that joins the cluster", hint)
+
+
+def _join_script(cluster: Cluster) -> str:
+    path = cluster.spec.path.parent / str(cluster.file.karpenter.join_script)
+    try:
+        script = read_text(path).replace("\r\n", "\n")
+    except (InputError, ValueError) as error:
+        raise cluster.spec.error(_SCRIPT_KEY, str(error)) from None
+    if not script.startswith("#!"):
+        hint = "Begin it with a line such as #!/bin/sh."
+        raise cluster.spec.error(_SCRIPT_KEY, f"{path.name} is not a script", hint)
+    return script
+
+
+def _user_data(cluster: Cluster, pool: Served, script: str) -> str:
+    """The script stays a file of its own, and gets its pool's facts from the environment."""
+    command = [
+        "env",
+        f"{_LABELS_VARIABLE}={labels.as_flag(pool.labels)}",
+        f"{_TAINTS_VARIABLE}={labels.TAINT_TEXT},{_UNREGISTERED}:NoExecute",
+        _SCRIPT,
+    ]
+    files = [{"path": _SCRIPT, "permissions": "0700", "content": script}]
+    if cluster.needs.picks_at_boot:
+        files.append(autodriver.settings_file(cluster, pool))
+    text = autodriver.cloud_config({"write_files": files, "runcmd": [command]})
+    if (size := len(text.encode())) > MAX_USER_DATA_BYTES:
+        raise cluster.spec.error(
+            _SCRIPT_KEY,
+            f"the user data would have {size} bytes, and EC2 takes {MAX_USER_DATA_BYTES}",
+            "Put the bulk of the script into the image, with a feature.",
+        )
+    return text
+
+
+def _node_class(cluster: Cluster, pool: Served, region: str | None, script: str) -> Object:
+    settings = cluster.file.karpenter
+    discovery = [{"tags": {"karpenter.sh/discovery": cluster.file.cluster}}]
+    identity = {"role": settings.role, "instanceProfile": settings.instance_profile}
+    volume = {"volumeSize": f"{cluster.file.volume_gib}Gi", "volumeType": "gp3", "encrypted": True}
+    spec = {
+        "amiFamily": "Custom",
+        "amiSelectorTerms": [{"id": amis.ami_of(cluster, pool, region)}],
+        **{key: value for key, value in identity.items() if value},
+        "subnetSelectorTerms": discovery,
+        "securityGroupSelectorTerms": discovery,
+        "blockDeviceMappings": [{"deviceName": ROOT_DEVICE, "rootVolume": True, "ebs": volume}],
+        "userData": _user_data(cluster, pool, script),
+    }
+    return kubernetes_object("karpenter.k8s.aws/v1", "EC2NodeClass", pool.name, spec=spec)
+
+
+def _node_pool(pool: Served) -> Object:
+    wanted = {
+        "node.kubernetes.io/instance-type": [pool.shape.machine_type],
+        "karpenter.sh/capacity-type": ["on-demand"],
+        "topology.kubernetes.io/zone": list(pool.zones),
+    }
+    node = {
+        "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": pool.name},
+        "requirements": [
+            {"key": key, "operator": "In", "values": values}
+            for key, values in wanted.items()
+            if values
+        ],
+        "taints": [labels.TAINT],
+    }
+    # For releases that do not count nodes. One has whole GPUs until it reports its own devices.
+    gpus = max(len(pool.shape.layouts), pool.resources.get(GPU_RESOURCE, 0))
+    spec = {
+        "template": {"metadata": {"labels": dict(pool.labels)}, "spec": node},
+        "limits": {"nodes": pool.pool.max, GPU_RESOURCE: pool.pool.max * gpus},
+        # Packing nodes more tightly would interrupt long jobs.
+        "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "10m"},
+    }
+    return kubernetes_object("karpenter.sh/v1", "NodePool", pool.name, spec=spec)
+
+
+def _warnings(cluster: Cluster, script: str) -> Iterator[tuple[str, str]]:
+    if _TAINTS_VARIABLE not in script and _UNREGISTERED not in script:
+        yield "", f"the join script must pass ${_TAINTS_VARIABLE} to --register-with-taints"
+    for pool in cluster.pools:
+        if pool.pool.min:
+            yield pool.name, "Karpenter keeps no least number of nodes, so `min` has no effect"
+        if pool.resources != {GPU_RESOURCE: len(pool.shape.layouts)}:
+            yield pool.name, "Karpenter plans with whole GPUs, unless a NodeOverlay says otherwise"

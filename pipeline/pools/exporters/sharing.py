@@ -1,0 +1,59 @@
+"""The settings of the MIG manager and of the device plugin's time slicing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pipeline.model import mig
+from pipeline.pools import labels
+from pipeline.pools.cluster import Cluster
+from pipeline.pools.exporters.files import Object, as_yaml
+from pipeline.pools.shapes import Shape
+
+DEFAULT_PLUGIN_CONFIG = "default"
+
+
+def mig_config(cluster: Cluster) -> str:
+    by_name: dict[str, list[Shape]] = defaultdict(list)
+    for shape in (pool.shape for pool in cluster.pools if pool.shape.has_mig):
+        by_name[labels.mig_layout_name(shape)].append(shape)
+    configs = {mig.WHOLE: _entries([{}])}
+    for name, shapes in sorted(by_name.items()):
+        if all(shape.layouts[0] == shapes[0].layouts[0] for shape in shapes):
+            configs[name] = _entries(shapes[0].layouts)
+        else:
+            # all-1g.10gb is seven devices on one GPU and four on another.
+            layouts = {gpu.pci_id: shape.layouts[0] for shape in shapes for gpu in shape.gpus}
+            configs[name] = [
+                {"device-filter": [f"0x{pci_id[-4:].upper()}10DE"], **_entries([layout])[0]}
+                for pci_id, layout in sorted(layouts.items())
+            ]
+    return as_yaml({"version": "v1", "mig-configs": configs})
+
+
+def plugin_configs(cluster: Cluster) -> dict[str, str]:
+    """By the value of a node's label. Empty if no pool has time slices."""
+    by_name: dict[str, list[Shape]] = defaultdict(list)
+    for shape in (pool.shape for pool in cluster.pools if pool.pool.time_slices > 1):
+        by_name[labels.plugin_config_name(shape)].append(shape)
+    configs = {DEFAULT_PLUGIN_CONFIG: as_yaml({"version": "v1"})} if by_name else {}
+    for name, shapes in sorted(by_name.items()):
+        resources = sorted({r for shape in shapes for r in shape.devices(cluster.mig_strategy)})
+        slicing = {
+            "renameByDefault": shapes[0].is_renamed,
+            # Two slices give no more time than one.
+            "failRequestsGreaterThanOne": True,
+            "resources": [{"name": r, "replicas": shapes[0].pool.time_slices} for r in resources],
+        }
+        configs[name] = as_yaml({"version": "v1", "sharing": {"timeSlicing": slicing}})
+    return configs
+
+
+def _entries(layouts: Sequence[mig.Devices]) -> list[Object]:
+    entries: list[Object] = []
+    for index, layout in enumerate(layouts):
+        if layout not in layouts[:index]:
+            gpus = [i for i, other in enumerate(layouts) if other == layout]
+            devices = {"mig-devices": dict(layout)} if layout else {}
+            where = "all" if len(gpus) == len(layouts) else gpus
+            entries.append({"devices": where, "mig-enabled": bool(layout), **devices})
+    return entries

@@ -1,0 +1,64 @@
+"""The labels and the taint with which a pool's nodes register."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from pipeline.model import mig
+from pipeline.model.digests import sha256_of_bytes
+from pipeline.model.hardware import Cloud
+from pipeline.model.pools import Provider
+from pipeline.pools.hardware import Gpu
+from pipeline.pools.shapes import GPU_RESOURCE, Shape
+
+POOL = "gpubake/pool"
+DRIVER = "gpubake/driver"
+MIG_LAYOUT = "nvidia.com/mig.config"
+PLUGIN_CONFIG = "nvidia.com/device-plugin.config"
+
+TAINT = {"key": GPU_RESOURCE, "value": "present", "effect": "NoSchedule"}
+TAINT_TEXT = "{key}={value}:{effect}".format_map(TAINT)
+TOLERATION = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+
+# What each provider of the cluster autoscaler calls its GPU label.
+ACCELERATOR: Mapping[Provider, str] = {
+    "gardener": "gardener.cloud/accelerator",
+    "aws": "k8s.amazonaws.com/accelerator",
+    "gce": "cloud.google.com/gke-accelerator",
+    "azure": "kubernetes.azure.com/accelerator",
+    "alibaba": "aliyun.accelerator/nvidia_name",
+    "cluster-api": "cluster-api/accelerator",
+}
+PROVIDER_OF: Mapping[Cloud, Provider] = {"aws": "aws", "gcp": "gce", "azure": "azure"}
+
+# The autoscaler knows these as nvidia-tesla-MODEL, and later ones as nvidia-MODEL.
+_TESLAS = ("k80", "p4", "p100", "v100", "t4", "a100")
+
+
+def accelerator_value(gpu: Gpu) -> str:
+    model = "-".join(re.findall(r"[a-z0-9]+", gpu.model.lower())).removeprefix("nvidia-")
+    return f"nvidia-{'tesla-' if model in _TESLAS else ''}{model}"[:63].rstrip("-")
+
+
+def mig_layout_name(shape: Shape) -> str:
+    """A changed layout gets a new name, since the MIG manager acts only when the label changes."""
+    first = shape.pool.mig[0]
+    if first.gpus is None and isinstance(first.layout, str):
+        return first.layout
+    content = json.dumps(shape.layouts, sort_keys=True).encode()
+    return f"gpubake-{sha256_of_bytes(content)[:10]}" if shape.has_mig else mig.WHOLE
+
+
+def plugin_config_name(shape: Shape) -> str:
+    return f"slices-{shape.pool.time_slices}{'-renamed' if shape.is_renamed else ''}"
+
+
+def sharing_labels(shape: Shape) -> dict[str, str]:
+    labels = {MIG_LAYOUT: mig_layout_name(shape)} if shape.has_mig else {}
+    if shape.pool.time_slices > 1:
+        labels[PLUGIN_CONFIG] = plugin_config_name(shape)
+    return labels
+
+
+def as_flag(pairs: Mapping[str, object]) -> str:
+    return ",".join(f"{key}={value}" for key, value in pairs.items())

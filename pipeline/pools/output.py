@@ -1,0 +1,81 @@
+"""Writes each consumer's folder as a whole, so that no file of an earlier run stays in it."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.host.files import exclusive, remove_tree
+from pipeline.model.errors import InputError
+from pipeline.pools.consumers import CONSUMERS, Configuration
+from pipeline.pools.exporters.files import Export
+from pipeline.project.reading import shown
+
+# No .json or .yaml, or `kubectl apply -f FOLDER` would read it.
+_RECORD = ".gpubake"
+_SCRATCH = ".partial"
+
+
+def write_configuration(configuration: Configuration, folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder):
+        for name in configuration.exports:
+            _require_ours(folder / name)
+        scratch = folder / _SCRATCH
+        remove_tree(scratch)
+        try:
+            for name, export in configuration.exports.items():
+                _fill(scratch / name, export, _choices(configuration))
+            for name in configuration.exports:
+                if (folder / name).exists():
+                    (folder / name).rename(scratch / f"{name}.old")
+                (scratch / name).rename(folder / name)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    exports = configuration.exports.items()
+    return [folder / name / file for name, export in exports for file in export.files]
+
+
+def stale_folders(configuration: Configuration, folder: Path) -> Iterator[Path]:
+    """Those of other consumers that give a pool another driver or layout than this run does."""
+    for name in CONSUMERS:
+        record = _record_in(folder / name)
+        if record and record.get("choices") != _choices(configuration):
+            yield folder / name
+
+
+def _choices(configuration: Configuration) -> dict[str, str]:
+    cluster = configuration.cluster
+    return {
+        pool.name: f"{pool.target.image.os_version} {pool.target.installer.version} "
+        + json.dumps([pool.resources, pool.shape.layouts])
+        for pool in cluster.pools
+    }
+
+
+def _record_in(folder: Path) -> dict[str, object]:
+    with suppress(OSError, ValueError):
+        if isinstance(record := json.loads((folder / _RECORD).read_text()), dict):
+            return record
+    return {}
+
+
+def _require_ours(folder: Path) -> None:
+    if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
+        raise InputError(f"{shown(folder)} is not a folder", "Move it, or pass another --out.")
+    files = _record_in(folder).get("files")
+    ours = {_RECORD, *(files if isinstance(files, list) else ())}
+    if foreign := sorted(path.name for path in folder.glob("*") if path.name not in ours):
+        raise InputError(
+            f"{shown(folder)} is replaced as a whole, and holds {', '.join(foreign[:5])}",
+            "Move what gpubake did not write, or pass another --out.",
+        )
+
+
+def _fill(folder: Path, export: Export, choices: dict[str, str]) -> None:
+    folder.mkdir(mode=0o700 if export.is_secret else 0o777, parents=True)
+    record = json.dumps({"files": list(export.files), "choices": choices}, indent=2) + "\n"
+    for name, content in {**export.files, _RECORD: record}.items():
+        (folder / name).touch(mode=0o600 if export.is_secret else 0o666)
+        (folder / name).write_text(content, encoding="utf-8")
