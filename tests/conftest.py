@@ -44,6 +44,9 @@ class Notes(list):
     def started(self, name):
         self.append(name)
 
+    def advanced(self, name, count, total):
+        pass
+
     def finished(self, name, seconds, succeeded):
         pass
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.build.graph import Graph
 from pipeline.build.output import OutputFolder
+from pipeline.build.published import Published
 from pipeline.build.results import collect
 from pipeline.build.scheduler import Failure, Scheduler, cached_results, with_needs
 from pipeline.build.step import Step
@@ -35,10 +36,16 @@ class Built:
 
 
 def forecast(
-    project: Project, lock: Lock, whole: Plan, selected: Plan, cache: Cache
+    project: Project,
+    lock: Lock,
+    whole: Plan,
+    selected: Plan,
+    cache: Cache,
+    published: Published | None = None,
 ) -> list[tuple[Step, bool]]:
     """The steps that a build would take, and whether each is in the cache."""
-    steps = with_needs(Graph(project, with_blanks_filled(project, lock), whole).goals(selected))
+    graph = Graph(project, with_blanks_filled(project, lock), whole, published)
+    steps = with_needs(graph.goals(selected))
     cached = cached_results(steps, cache)
     return [(step, step in cached) for step in steps]
 
@@ -50,6 +57,7 @@ def build(
     selected: Plan,
     workspace: Workspace,
     out: OutputFolder,
+    published: Published | None = None,
 ) -> Built:
     out.read_manifest()  # refuses a foreign one before the work, not after
     locked_at = {pin.sha256: s.locked_at for _, _, s in lock.sections() for pin in s.pins()}
@@ -57,7 +65,7 @@ def build(
     def locate(pin: Pin) -> list[str]:
         return workspace.mirrors.for_download(pin.archive, locked_at[pin.sha256])
 
-    graph = Graph(project, lock, whole)
+    graph = Graph(project, lock, whole, published)
     scheduler = Scheduler(workspace, locate, out.logs)
     cells = [
         (p.cell.os.version, p.cell.flavor, p.cell.arch, p.cell.driver_version) for p in whole.pairs

@@ -1,6 +1,6 @@
 """Which steps a pair needs. Pairs that need the same work get the same step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.build.checks.steps import check_step, image_facts_step, installer_facts_step
@@ -12,19 +12,23 @@ from pipeline.build.installer import (
     userspace_layer_step,
 )
 from pipeline.build.modules import modules_step
+from pipeline.build.published import Published
 from pipeline.build.step import Step
 from pipeline.build.toolkit import toolkit_step
 from pipeline.model import staleness
-from pipeline.model.lock import DriverSection, KernelSection, Lock
+from pipeline.model.catalog import Base
+from pipeline.model.lock import DriverSection, KernelSection, Lock, Pins
+from pipeline.model.patches import Patch
 from pipeline.model.plan import Cell, Plan
 from pipeline.model.project import Project
 from pipeline.model.versions import VersionRange
-from pipeline.node.gpus import Gpu
+from pipeline.node.gpus import Gpu, ModuleType
 
 
 @dataclass(frozen=True)
 class ImageSteps:
     spec: ImageSpec
+    base: Base
     kernel: KernelSection
     disk: Step
     facts: Step
@@ -33,6 +37,9 @@ class ImageSteps:
 @dataclass(frozen=True)
 class InstallerSteps:
     spec: InstallerSpec
+    base: Base
+    driver: DriverSection
+    patches: tuple[Patch, ...]
     assembly: Step
     facts: Step
 
@@ -45,10 +52,13 @@ class PairSteps:
 
 
 class Graph:
-    def __init__(self, project: Project, lock: Lock, plan: Plan) -> None:
+    def __init__(
+        self, project: Project, lock: Lock, plan: Plan, published: Published | None = None
+    ) -> None:
         """`plan` is the whole matrix, so that what a tag holds never depends on `--os`."""
         self._project = project
         self._lock = lock
+        self._published = published
         self._steps: dict[str, Step] = {}
         self._log_names: set[str] = set()
         self._images: dict[str, ImageSteps] = {}
@@ -111,30 +121,57 @@ class Graph:
         kernel = lock.kernels[lock.os[staleness.os_wanted(project, row, arch).name].kernel]
         locked_image = lock.images[staleness.image_wanted(project, row, cell.flavor, arch).name]
         locked_toolkit = lock.toolkits[staleness.toolkit_wanted(project, row, arch).name]
-        packages = self._shared(packages_step(spec, locked_image, tools))
-        toolkit = self._shared(toolkit_step(spec.toolkit, row.base, locked_toolkit))
-        disk = self._shared(image_step(spec, kernel, packages, toolkit, tools))
-        return ImageSteps(spec, kernel, disk, self._shared(image_facts_step(spec, disk, tools)))
+        disk = self._published.image_step(spec, kernel.release) if self._published else None
+        if not disk:
+            packages = self._shared(packages_step(spec, locked_image, tools))
+            toolkit = self._shared(toolkit_step(spec.toolkit, row.base, locked_toolkit))
+            disk = image_step(spec, kernel, packages, toolkit, tools)
+        disk = self._shared(disk)
+        facts = self._shared(image_facts_step(spec, disk, tools))
+        return ImageSteps(spec, project.bases[row.base], kernel, disk, facts)
 
     def _installer(
         self, cell: Cell, spec: InstallerSpec, driver: DriverSection, kernel: KernelSection
     ) -> InstallerSteps:
-        tools = self._lock.tools[cell.arch].packages
+        project, tools = self._project, self._lock.tools[cell.arch].packages
+        patches = {
+            kind: project.patches_for(cell.driver, spec.driver, spec.kernel, kind)
+            for kind in spec.module_types
+        }
+        if self._published and (fetch := self._published.installer_step(spec)):
+            assembly = replace(fetch, needs={k: self._shared(s) for k, s in fetch.needs.items()})
+        else:
+            assembly = self._assembly(spec, driver, kernel, patches, tools)
+        assembly = self._shared(assembly)
+        return InstallerSteps(
+            spec,
+            project.bases[project.sources[cell.driver.source].base],
+            driver,
+            tuple(patch for each in patches.values() for patch in each),
+            assembly,
+            self._shared(installer_facts_step(spec, assembly, tools)),
+        )
+
+    def _assembly(
+        self,
+        spec: InstallerSpec,
+        driver: DriverSection,
+        kernel: KernelSection,
+        patches: Mapping[ModuleType, Sequence[Patch]],
+        tools: Pins,
+    ) -> Step:
         needs: dict[str, Step] = {
             "base": self._shared(base_layer_step(driver, tools)),
             "userspace": self._shared(userspace_layer_step(driver, tools)),
         }
         for kind in spec.module_types:
-            patches = self._project.patches_for(cell.driver, spec.driver, spec.kernel, kind)
-            needs[kind] = self._shared(modules_step(driver, kernel, kind, patches))
+            needs[kind] = self._shared(modules_step(driver, kernel, kind, patches[kind]))
         overrides = tuple(
             Gpu(override.pci_id, override.name, override.modules)
             for override in self._project.tables.gpu_overrides
             if VersionRange.parse(override.driver).contains(spec.driver)
         )
-        assembly = self._shared(installer_step(spec, kernel, overrides, needs, tools))
-        facts = self._shared(installer_facts_step(spec, assembly, tools))
-        return InstallerSteps(spec, assembly, facts)
+        return installer_step(spec, kernel, overrides, needs, tools)
 
 
 def _name(cell: Cell) -> tuple[str, str]:

@@ -10,7 +10,8 @@ from pipeline.host.cache import Cache
 from pipeline.host.files import PARTIAL_SUFFIX, exclusive, replacing, sha256_of_file, write_file
 from pipeline.model import oci
 from pipeline.model.digests import Blob
-from pipeline.model.errors import HostError
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.layout import POINTER
 from pipeline.model.manifest import Installer, Manifest
 from pipeline.model.merge import merge, with_runs
 from pipeline.project.dist import Dist, oci_blob_path
@@ -24,6 +25,8 @@ class OutputFolder(Dist):
     def write(self, results: Results, cells: Sequence[tuple[str, str, str, str]]) -> Manifest:
         self.folder.mkdir(parents=True, exist_ok=True)
         with exclusive(self.folder):
+            if (self.folder / POINTER).exists():
+                raise InputError(f"{self.folder} is a published store", "Pass another --out.")
             previous = self.read_manifest() or Manifest(schema=1, name=results.manifest.name)
             self._remove_partial_files()
             manifest = merge(self._still_present(previous, results), results.manifest, cells)
@@ -34,6 +37,8 @@ class OutputFolder(Dist):
                         self._copy(blob, together.enter_context(replacing(self.folder / name)))
             for name, blob in results.files.items():
                 self._cache.stamp(self.folder / name, blob.sha256)
+            for name, content in results.texts.items():
+                write_file(self.folder / name, content)
             self._write_layout(manifest)
             write_file(self.manifest_path, manifest.render())
             self._remove_unnamed(previous, manifest)
@@ -81,16 +86,19 @@ class OutputFolder(Dist):
         write_file(self.folder / "oci/index.json", oci.layout_index(tagged))
 
     def _remove_partial_files(self) -> None:
-        for folder in (".", "images", "oci", "oci/blobs/sha256"):
+        for folder in (".", "images", "oci", "oci/blobs/sha256", "sboms", "provenance"):
             for path in (self.folder / folder).glob(f".*{PARTIAL_SUFFIX}"):
                 path.unlink()
 
     def _remove_unnamed(self, previous: Manifest, manifest: Manifest) -> None:
-        outdated = {image.file for image in previous.images} - {i.file for i in manifest.images}
-        for path in (self.folder / "images").glob("*.raw"):
-            if f"images/{path.name}" in outdated:
-                path.unlink()
+        for name in _own_files(previous) - _own_files(manifest):
+            (self.folder / name).unlink(missing_ok=True)
         needed = {blob.sha256 for entry in manifest.installers for blob in self.blobs_of(entry)}
         for path in (self.folder / "oci/blobs/sha256").glob("*"):
             if path.name not in needed:
                 path.unlink()
+
+
+def _own_files(manifest: Manifest) -> set[str]:
+    records = (f for a in (*manifest.images, *manifest.installers) for f in (a.sbom, a.provenance))
+    return {image.file for image in manifest.images} | {file.file for file in records if file}

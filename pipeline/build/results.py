@@ -1,29 +1,45 @@
 """Writes the manifest from what the steps produced, never from the matrix."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 from pipeline.build.checks.rules import CHECKS_VERSION, Verdicts
+from pipeline.build.checks.steps import INVENTORY
 from pipeline.build.graph import Graph, ImageSteps, InstallerSteps, PairSteps
 from pipeline.build.installer import LAYER
+from pipeline.build.published import PROVENANCE, SBOM
+from pipeline.build.records import Records, image_records, installer_records
 from pipeline.build.scheduler import Outcomes
 from pipeline.build.step import Step
 from pipeline.host.cache import Cache
 from pipeline.model.digests import Blob
-from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
+from pipeline.model.manifest import (
+    Driver,
+    Evidence,
+    File,
+    Image,
+    Installer,
+    Manifest,
+    Pair,
+    Partition,
+)
 from pipeline.model.plan import Plan, PlannedPair
 from pipeline.model.project import Project
+from pipeline.model.sbom import Inventory
 from pipeline.model.versions import branch_of
 from pipeline.project.dist import oci_blob_path
 
 
 @dataclass(frozen=True)
 class Results:
-    """A manifest, and the blobs of the files that it names, by path in the output folder."""
+    """A manifest, and the files that it names, by path in the output folder."""
 
     manifest: Manifest
     files: dict[str, Blob]
+    texts: dict[str, str] = field(default_factory=dict)
 
 
 def collect(
@@ -39,7 +55,7 @@ def collect(
         drivers=tuple(collector.drivers.values()),
         pairs=pairs,
     )
-    return Results(manifest, collector.files)
+    return Results(manifest, collector.files, collector.texts)
 
 
 @dataclass
@@ -53,6 +69,7 @@ class _Collector:
     installers: dict[str, Installer] = field(default_factory=dict)
     drivers: dict[str, Driver] = field(default_factory=dict)
     files: dict[str, Blob] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
 
     def pair(self, planned: PlannedPair) -> Pair:
         cell = planned.cell
@@ -89,17 +106,39 @@ class _Collector:
     def _read(self, step: Step, name: str) -> bytes:
         return self.cache.verified(self.outcomes.results[step][name]).read_bytes()
 
+    def _records(
+        self, name: str, maker: Step, facts: Step, make: Callable[[Inventory], Records]
+    ) -> dict[str, Any]:
+        if SBOM in self.outcomes.results[maker]:
+            records = Records(*(self._read(maker, file).decode() for file in (SBOM, PROVENANCE)))
+        else:
+            records = make(Inventory.model_validate_json(self._read(facts, INVENTORY)))
+        return {
+            "sbom": self._text(f"sboms/{name}.cdx.json", records.sbom),
+            "provenance": self._text(f"provenance/{name}.intoto.json", records.provenance),
+        }
+
+    def _text(self, path: str, content: str) -> File:
+        self.texts[path] = content
+        return File.of(path, Blob.of(content.encode()))
+
     def _image(self, steps: ImageSteps) -> Image | None:
         spec = steps.spec
         if spec.id not in self.images and steps.facts in self.outcomes.results:
             disk = self.outcomes.results[steps.disk]["disk.raw"]
             seen = json.loads(self._read(steps.facts, "versions.json"))
+            rows = (
+                row.split("\t") for row in self._read(steps.disk, "layout").decode().splitlines()
+            )
+            describe = partial(image_records, steps, disk.sha256)
             self.images[spec.id] = Image(
                 id=spec.id,
                 os_version=spec.os_version,
                 flavor=spec.flavor,
                 arch=spec.arch,
                 file=f"images/{spec.id}.raw",
+                partitions=[Partition(mount=m, file_system=f, offset=o) for m, f, o in rows],
+                **self._records(spec.id, steps.disk, steps.facts, describe),
                 **seen,
                 **disk.model_dump(),
             )
@@ -111,8 +150,10 @@ class _Collector:
         if spec.tag not in self.installers and steps.facts in results:
             own = results[steps.assembly]
             digest = f"sha256:{own['manifest.json'].sha256}"
+            describe = partial(installer_records, steps, digest)
+            records = self._records(spec.tag, steps.assembly, steps.facts, describe)
             self.installers[spec.tag] = Installer(
-                id=spec.tag, tag=spec.tag, digest=digest, **asdict(spec)
+                id=spec.tag, tag=spec.tag, digest=digest, **asdict(spec), **records
             )
             shared = (results[steps.assembly.needs[role]][LAYER] for role in ("base", "userspace"))
             blobs = (*shared, own[LAYER], own["config.json"], own["manifest.json"])

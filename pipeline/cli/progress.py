@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,13 +11,26 @@ from rich.console import Console
 
 from pipeline.host.progress import Progress
 
+_QUIET_SECONDS = 30
+
 
 class _Lines:
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self._last_words: dict[str, float] = {}
+
     def note(self, text: str) -> None:
         sys.stderr.write(f"{text}\n")
 
     def started(self, name: str) -> None:
+        self._counts[name], self._last_words[name] = 0, time.monotonic()
         self.note(f"start   {name}")
+
+    def advanced(self, name: str, count: int, total: int) -> None:
+        self._counts[name] += count
+        if time.monotonic() - self._last_words[name] > _QUIET_SECONDS:
+            self._last_words[name] = time.monotonic()
+            self.note(f"{min(self._counts[name] / total, 1):<8.0%}{name}")
 
     def finished(self, name: str, seconds: float, succeeded: bool) -> None:
         self.note(f"{'done  ' if succeeded else 'failed'}  {name} ({seconds:.0f} s)")
@@ -33,6 +47,9 @@ class _Live(_Lines):
     def started(self, name: str) -> None:
         self._rows[name] = self._display.add_task(name, total=None)
 
+    def advanced(self, name: str, count: int, total: int) -> None:
+        self._display.update(self._rows[name], advance=count, total=total)
+
     def finished(self, name: str, seconds: float, succeeded: bool) -> None:
         self._display.remove_task(self._rows.pop(name))
         super().finished(name, seconds, succeeded)
@@ -47,6 +64,7 @@ def terminal_progress() -> Iterator[Progress]:
         rich.progress.SpinnerColumn(),
         rich.progress.TimeElapsedColumn(),
         rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.TaskProgressColumn(),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,

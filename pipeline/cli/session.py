@@ -1,12 +1,14 @@
 """The flags that tasks share, and the things that they open."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
+from pydantic import ValidationError
 
 from pipeline.cli.progress import terminal_progress
 from pipeline.host.cache import Cache
@@ -15,6 +17,7 @@ from pipeline.host.files import exclusive, write_file
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.workspace import Workspace, open_workspace
 from pipeline.model.errors import InputError
+from pipeline.model.fields import Written
 from pipeline.model.lock import Lock
 from pipeline.model.project import Project
 from pipeline.model.staleness import stale_sections
@@ -22,6 +25,8 @@ from pipeline.project.load import find_matrix, load_project
 from pipeline.project.lockfile import lock_path, read_lock
 from pipeline.project.reading import shown
 from pipeline.sources.locking import resolve
+
+Settings = TypeVar("Settings", bound=Written)
 
 _MAX_JOBS = 1024
 
@@ -88,3 +93,14 @@ def _job_count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_JOBS):
         raise InputError(f"--jobs takes a number from 1 to {_MAX_JOBS}, not {text!r}")
     return int(text)
+
+
+def with_flags(defaults: Settings, flags: Mapping[str, object]) -> Settings:
+    """The flags that were given, over the matrix's defaults."""
+    given = {name: value for name, value in flags.items() if value}
+    try:
+        return type(defaults).model_validate(dict(defaults) | given)
+    except ValidationError as invalid:
+        fault = invalid.errors()[0]
+        flag = str(fault["loc"][0]).replace("_", "-")
+        raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}") from None

@@ -1,11 +1,9 @@
 """What the `smoke` and `sweep` tasks do and print."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
-
-from pydantic import ValidationError
 
 from pipeline.cli.display import print_json, print_table
 from pipeline.cli.session import Session
@@ -22,16 +20,6 @@ from pipeline.remote.staging import Staging
 from pipeline.smoke.ec2 import Ec2Plan, Ec2Test, plan_ec2
 from pipeline.smoke.junit import render_junit
 from pipeline.smoke.vm import pending_in_vm, smoke_in_vms
-
-
-def settings_from(session: Session, flags: Mapping[str, object]) -> SmokeSettings:
-    given = {name: value for name, value in flags.items() if value}
-    try:
-        return SmokeSettings.model_validate(dict(session.project.matrix.smoke) | given)
-    except ValidationError as invalid:
-        fault = invalid.errors()[0]
-        flag = str(fault["loc"][0]).replace("_", "-")
-        raise InputError(f"--{flag}: {fault['msg'].removeprefix('Value error, ')}") from None
 
 
 def run_smoke(

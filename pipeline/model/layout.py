@@ -17,6 +17,8 @@ PLAIN = "manifest.json"
 PLAIN_SIGNATURE = "manifest.json.sig"
 SCHEMA = "manifest.schema.json"
 REPORT = "index.html"
+DERIVED = "derived.dsse.json"
+DERIVED_TYPE = "application/vnd.gpubake.derived.v1+json"
 
 # Every file in these is named by its hash, and never changes.
 BLOBS = "oci/blobs/sha256"

@@ -49,6 +49,12 @@ class Artifact(Entry):
     provenance: File | None = _if_any()
 
 
+class Partition(Entry):
+    mount: Annotated[str, StringConstraints(pattern=r"^(/|(/\w[\w.-]*)+)$")]
+    file_system: Annotated[str, StringConstraints(pattern=r"^\w+$")]
+    offset: int
+
+
 class Image(Artifact):
     os_version: str
     flavor: str
@@ -59,6 +65,7 @@ class Image(Artifact):
     file: StorePath
     sha256: Sha256
     size: int
+    partitions: tuple[Partition, ...] = _if_any(())
     download: File | None = _if_any()
     amis: dict[Region, str] = _if_any({})
     expires: date | None = _if_any()
@@ -178,7 +185,7 @@ class Pruning(Entry):
 
     until: AwareDatetime
     installers: tuple[Digest, ...]
-    regions: tuple[Region, ...]
+    amis: tuple[tuple[Region, str], ...]
 
 
 class Manifest(Entry):

@@ -18,6 +18,7 @@ from pipeline.model.fields import (
     Written,
     shaped,
 )
+from pipeline.model.publish import PublishSettings
 from pipeline.model.smoke import SmokeSettings
 from pipeline.model.toolkit import ToolkitVersion
 from pipeline.model.versions import VersionRange
@@ -122,7 +123,7 @@ class Matrix(Written):
     bases: dict[Name, Base] = {}
     sources: dict[Name, Source] = {}
     smoke: SmokeSettings = Field(default_factory=SmokeSettings)
-    publish: dict[str, Any] = Field({}, description="Defaults for the task of this name.")
+    publish: PublishSettings = Field(default_factory=PublishSettings)
 
 
 def json_schema() -> dict[str, Any]:

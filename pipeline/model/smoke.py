@@ -4,16 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from pipeline.model.fields import Many, Written, shaped
+from pipeline.model.fields import Many, RegionName, Written, shaped
 
 
 class SmokeSettings(Written):
     """Defaults for the flags of `smoke` and `sweep`."""
 
     on: Annotated[Literal["vm", "ec2"], BeforeValidator(lambda text: str(text).lower())] = "vm"
-    region: (
-        Annotated[str, shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region, such as us-east-1")] | None
-    ) = None
+    region: RegionName | None = None
     bucket: (
         Annotated[str, shaped(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]", "a bucket's name")] | None
     ) = None

@@ -31,6 +31,10 @@ class Target:
         is_revision = revision in ("", str(self.installer.revision))
         return is_revision and starts_with(self.installer.driver, version)
 
+    def answers_to(self, name: str) -> bool:
+        """By its OS version, its driver, its image's id or its installer's tag."""
+        return name.lower() in (self.pair.os_version, *self.ids) or self.has_driver(name)
+
     def is_in(self, channel: Channel) -> bool:
         """A channel takes in those above it. A pair that is not published has none to be out of."""
         own = self.pair.channel

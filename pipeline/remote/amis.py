@@ -13,18 +13,20 @@ from pipeline.host import interrupt
 from pipeline.model.errors import BuildError
 from pipeline.remote import aws
 from pipeline.remote.aws import Aws, AwsError, calling, eventually
-from pipeline.remote.ownership import Owner
+from pipeline.remote.ownership import Maker
 
 BLOCK_BYTES = 512 << 10
 BLOCKS_PER_GIB = 2048
 ROOT_DEVICE = "/dev/xvda"
 # A snapshot that gets no block for this long is cancelled by AWS.
 _IDLE_MINUTES = 10
-_READY_SECONDS = 1800
-_BLOCKS_AT_ONCE = 128
+_READY_SECONDS = 3600
+_BLOCKS_AT_ONCE = 64
 
 
-def upload(cloud: Aws, disk: Path, sha256: str, owner: Owner) -> str:
+def upload(
+    cloud: Aws, disk: Path, sha256: str, owner: Maker, advance: Callable[[int], None]
+) -> str:
     """Every block is sent: on an encrypted volume, one never written reads as noise, not zeros."""
     gibibytes = math.ceil(disk.stat().st_size / (BLOCK_BYTES * BLOCKS_PER_GIB))
     count = gibibytes * BLOCKS_PER_GIB
@@ -46,6 +48,7 @@ def upload(cloud: Aws, disk: Path, sha256: str, owner: Owner) -> str:
                 of_disk.update(block)
             for digest in pool.map(partial(_put, cloud, snapshot), indexes, blocks):
                 of_blocks.update(digest)
+            advance(sum(map(len, blocks)))
     if of_disk.hexdigest() != sha256:
         raise BuildError(f"{disk} changed during its upload", "Run `gpubake build` to restore it.")
 
@@ -62,12 +65,11 @@ def upload(cloud: Aws, disk: Path, sha256: str, owner: Owner) -> str:
     return snapshot
 
 
-def register(cloud: Aws, snapshot: str, image_id: str, owner: Owner) -> str:
-    name = re.sub(r"[^\w.-]", "-", f"gpubake-smoke-{owner.run}-{image_id}")[:128]
+def register(cloud: Aws, snapshot: str, name: str, owner: Maker) -> str:
     tags = owner.tags()
     answer = eventually(
         lambda: cloud.ec2.register_image(
-            Name=name,
+            Name=ami_name(name),
             Architecture="x86_64",
             VirtualizationType="hvm",
             BootMode="uefi-preferred",
@@ -89,7 +91,14 @@ def register(cloud: Aws, snapshot: str, image_id: str, owner: Owner) -> str:
             ],
         )
     )
-    ami = owner.remember("ami", answer["ImageId"])
+    return available(cloud, owner.remember("ami", answer["ImageId"]))
+
+
+def ami_name(text: str) -> str:
+    return re.sub(r"[^\w.-]", "-", text)[:128]
+
+
+def available(cloud: Aws, ami: str) -> str:
     describe = partial(cloud.ec2.describe_images, ImageIds=[ami])
     _await(ami, "available", lambda: [entry["State"] for entry in describe()["Images"]])
     return ami

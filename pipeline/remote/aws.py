@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
+import botocore.loaders
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -24,6 +26,7 @@ CONSISTENCY_SECONDS = 300.0
 UPLOAD_THREADS = 32
 
 _SOLD_OUT = ("InsufficientInstanceCapacity", "Unsupported", "SpotMaxPriceTooLow")
+_LOADER = botocore.loaders.create_loader()
 _CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 8},
     max_pool_connections=UPLOAD_THREADS,
@@ -55,7 +58,7 @@ class Identity:
 class Aws:
     def __init__(self, region: str | None) -> None:
         with calling():
-            session = boto3.Session(region_name=region)
+            session = _session(region)
             if not session.region_name:
                 raise InputError(
                     "no AWS region is set", "Pass --region, or set AWS_DEFAULT_REGION."
@@ -73,9 +76,16 @@ class Aws:
         return Identity(answer["Account"], answer["Arn"])
 
 
+def _session(region: str | None) -> boto3.Session:
+    core = botocore.session.get_session()
+    # EC2's description takes tens of megabytes, and is the same in every region.
+    core.register_component("data_loader", _LOADER)
+    return boto3.Session(botocore_session=core, region_name=region)
+
+
 def s3_client(region: str | None = None) -> "S3Client":
     with calling():
-        session = boto3.Session(region_name=region)
+        session = _session(region)
         # By default boto3 presigns with version 2, and for the global host.
         is_own = session.client("s3").meta.endpoint_url.endswith(".amazonaws.com")
         signing = Config(
@@ -86,7 +96,7 @@ def s3_client(region: str | None = None) -> "S3Client":
 
 def ecr_client(region: str) -> "ECRClient":
     with calling():
-        return boto3.Session(region_name=region).client("ecr", config=_CONFIG)
+        return _session(region).client("ecr", config=_CONFIG)
 
 
 @contextmanager

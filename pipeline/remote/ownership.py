@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, Protocol
 
 OWNER, RUN, EXPIRES = "gpubake:owner", "gpubake:run", "gpubake:expires"
 _TIME = "%Y-%m-%dT%H:%M:%SZ"
@@ -29,6 +29,17 @@ class Resource:
             return cls(kind, name, tags[OWNER], tags[RUN], expires)
         except (KeyError, ValueError):
             return None
+
+
+class Maker(Protocol):
+    """Whoever a snapshot or an AMI is made for: a test run, or a release."""
+
+    @property
+    def run(self) -> str: ...
+
+    def tags(self) -> dict[str, str]: ...
+
+    def remember(self, kind: Kind, name: str) -> str: ...
 
 
 @dataclass

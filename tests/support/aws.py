@@ -44,13 +44,17 @@ def checksum(data):
 
 class StrictAws:
     """`faults[action]` lists the errors that its next calls get. `after` is called with each
-    action once it has taken effect, and `on_launch` with each instance's request."""
+    action once it has taken effect, and `on_launch` with each instance's request. `gate` is given
+    each action with the function that carries it out."""
 
     def __init__(self):
         self.blocks_per_gib = 2048
         self.calls, self.violations, self.launches = [], [], []
         self.faults = defaultdict(list)
         self.after = self.on_launch = lambda *_: None
+        self.gate = lambda action, work: work()
+        self.deprecations = {}
+        self.honours_conditions = True
         self.snapshots, self.amis, self._tokens = {}, {}, {}
         self._moto = DomainDispatcherApplication(create_backend_app)
         self.one_at_a_time = threading.Lock()
@@ -73,8 +77,8 @@ class StrictAws:
     def backend(self):
         return ec2_backends[ACCOUNT][REGION]
 
-    def client(self, service):
-        return boto3.Session().client(service, endpoint_url=self.url, region_name=REGION)
+    def client(self, service, region=REGION):
+        return boto3.Session().client(service, endpoint_url=self.url, region_name=region)
 
     def remaining(self):
         """Everything that costs money, whatever its tags."""
@@ -100,14 +104,18 @@ class StrictAws:
         form = dict(parse_qsl(body.decode())) if service in ("ec2", "sts") else {}
         action = form.get("Action") or _rest_action(service, request)
         self.calls.append(f"{service}:{action}")
-        try:
+
+        def work():
             with self.one_at_a_time:
                 if self.faults[action] and (fault := self.faults[action].pop(0)):
                     raise RefusedError(*fault, is_our_fault=False)
                 if "Authorization" not in request.headers:
                     _check_signed_link(request)
                 handler = getattr(self, f"_on_{action}", lambda *_: self._forward(request))
-                response = handler(request, form)
+                return handler(request, form)
+
+        try:
+            response = self.gate(action, work)
         except RefusedError as refusal:
             self.violations += [f"{action}: {refusal.code}"] * refusal.is_our_fault
             return _error(service, refusal)
@@ -115,13 +123,19 @@ class StrictAws:
         return response
 
     def _forward(self, request):
+        dropped = () if self.honours_conditions else ("If-Match", "If-None-Match")
         fields = {
             "method": request.method,
-            "headers": list(request.headers),
+            "headers": [header for header in request.headers if header[0] not in dropped],
             "data": request.get_data(),
         }
         copy = Request.from_values(request.path, self.url, request.query_string.decode(), **fields)
         return Response.from_app(self._moto, copy.environ, buffered=True)
+
+    def _on_PutObject(self, request, _):
+        claimed = request.headers.get("x-amz-checksum-sha256")
+        require(claimed in (None, checksum(request.get_data())), "BadDigest")
+        return self._forward(request)
 
     def _on_StartSnapshot(self, request, _):
         asked = request.get_json()
@@ -167,24 +181,58 @@ class StrictAws:
         snapshot = self.snapshots[form["BlockDeviceMapping.1.Ebs.SnapshotId"]]
         require(snapshot["state"] == "completed", "IncorrectState")
         require(re.fullmatch(r"[\w()\[\] ./'@-]{3,128}", form["Name"]), "InvalidAMIName.Malformed")
-        require(
-            all(ami["Name"] != form["Name"] for ami in self.amis.values()),
-            "InvalidAMIName.Duplicate",
-        )
+        backend = _backend_of(request)
+        if any(ami.name == form["Name"] for ami in backend.amis.values()):
+            # A release may lose the race for its name.
+            is_test = form["Name"].startswith("gpubake-smoke")
+            raise RefusedError("InvalidAMIName.Duplicate", is_our_fault=is_test)
         require(
             form["RootDeviceName"] == form["BlockDeviceMapping.1.DeviceName"],
             "InvalidBlockDeviceMapping",
         )
-        before, response = set(self.backend.snapshots), self._forward(request)
+        before, response = set(backend.snapshots), self._forward(request)
         name = re.search(r"ami-\w+", response.get_data(as_text=True))[0]
         self.amis[name] = form
         # moto invents a snapshot for the image, and drops the tags.
-        for invented in set(self.backend.snapshots) - before:
-            del self.backend.snapshots[invented]
-        self.backend.amis[name].ebs_snapshot = self.backend.snapshots[
+        for invented in set(backend.snapshots) - before:
+            del backend.snapshots[invented]
+        backend.amis[name].ebs_snapshot = backend.snapshots[
             form["BlockDeviceMapping.1.Ebs.SnapshotId"]
         ]
-        self.backend.create_tags([name], tags_of(form))
+        backend.create_tags([name], tags_of(form))
+        return response
+
+    def _on_CopyImage(self, request, form):
+        backend = _backend_of(request)
+        require(backend.region_name != form["SourceRegion"], "InvalidRequest")
+        require(0 < len(form["ClientToken"]) <= 128, "InvalidParameterValue")
+        if (token := (backend.region_name, form["ClientToken"])) not in self._tokens:
+            self._tokens[token] = response = self._forward(request)
+            name = re.search(r"ami-\w+", response.get_data(as_text=True))[0]
+            self.amis[name] = self.amis[form["SourceImageId"]]
+            backend.create_tags([name, backend.amis[name].ebs_snapshot.id], tags_of(form))
+        return self._tokens[token]
+
+    def _on_EnableImageDeprecation(self, request, form):
+        ahead = datetime.fromisoformat(form["DeprecateAt"]) - datetime.now(UTC)
+        require(timedelta() < ahead < timedelta(days=3653), "InvalidParameterValue")
+        require(form["ImageId"] in _backend_of(request).amis, "InvalidAMIID.NotFound")
+        self.deprecations[form["ImageId"]] = form["DeprecateAt"]
+        return Response("<Response><return>true</return></Response>")
+
+    def _on_DescribeImages(self, request, _):
+        response = self._forward(request)
+        for name, moment in self.deprecations.items():
+            own = f"<imageId>{name}</imageId>"
+            more = f"{own}<deprecationTime>{moment}</deprecationTime>"
+            response.data = response.data.replace(own.encode(), more.encode())
+        return response
+
+    def _on_DeregisterImage(self, request, form):
+        backend = _backend_of(request)
+        ami, response = backend.amis.get(form["ImageId"]), self._forward(request)
+        if ami and form.get("DeleteAssociatedSnapshots") == "true":
+            backend.snapshots.pop(ami.ebs_snapshot.id, None)
         return response
 
     def _on_DeleteSnapshot(self, request, form):
@@ -218,6 +266,11 @@ class StrictAws:
         return response
 
 
+def _backend_of(request):
+    region = re.search(r"/([\w-]+)/\w+/aws4_request", request.headers["Authorization"])[1]
+    return ec2_backends[ACCOUNT][region]
+
+
 def tags_of(form):
     keys = (key for key in form if re.fullmatch(r"TagSpecification\.1\.Tag\.\d+\.Key", key))
     return {form[key]: form[key.replace("Key", "Value")] for key in keys}
@@ -232,6 +285,8 @@ def report(launch, events):
 
 
 def _rest_action(service, request):
+    if service == "ecr":
+        return request.headers["X-Amz-Target"].rpartition(".")[2]
     if service == "ebs":
         is_put, is_end = request.method == "PUT", "completion" in request.path
         return "PutSnapshotBlock" if is_put else "CompleteSnapshot" if is_end else "StartSnapshot"
@@ -269,7 +324,7 @@ def _check_signed_link(request):
 
 
 def _error(service, refusal):
-    if service == "ebs":
+    if service in ("ebs", "ecr"):
         return Response(
             '{"Message": "refused"}', refusal.status, {"x-amzn-ErrorType": refusal.code}
         )

@@ -33,7 +33,7 @@ def _store(folder, content):
     return blob
 
 
-def _layer(folder, files):
+def layer_of(folder, files):
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w") as archive:
         for name, content in files.items():
@@ -41,13 +41,13 @@ def _layer(folder, files):
             entry.size, entry.mode = len(content), 0o755
             archive.addfile(entry, io.BytesIO(content))
     return oci.Layer(
-        _store(folder, gzip.compress(stream.getvalue(), 1)),
+        _store(folder, gzip.compress(stream.getvalue(), 1, mtime=0)),
         Blob.of(stream.getvalue()).sha256,
         "test",
     )
 
 
-def _digest(folder, layers, settings):
+def store_image(folder, layers, settings):
     config = oci.image_config("amd64", layers, settings)
     _store(folder, config)
     return f"sha256:{_store(folder, oci.image_manifest(config, layers)).sha256}"
@@ -82,7 +82,7 @@ def made_up(folder, drivers=("550",), kinds=("open",), gpus=GPUS):
                 revision=1,
                 os_tag="debian13",
                 module_types=kinds,
-                digest=_digest(folder, [_layer(folder, {d: b""})], {}),
+                digest=store_image(folder, [layer_of(folder, {d: b""})], {}),
                 **shared,
             )
             for d in drivers
@@ -116,7 +116,7 @@ def with_changed_installers(source, pair, folder, changes):
 
     installers, pairs = [], []
     for name, files in changes.items():
-        digest = _digest(folder, [*layers, _layer(folder, files)], document["config"])
+        digest = store_image(folder, [*layers, layer_of(folder, files)], document["config"])
         installers.append(real.model_copy(update={"id": name, "tag": name, "digest": digest}))
         pairs.append(original.model_copy(update={"installer": name, "evidence": ()}))
     changed = manifest.model_copy(

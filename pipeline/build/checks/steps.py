@@ -9,6 +9,7 @@ from pathlib import Path
 from pipeline.build.checks.facts import ImageFacts, InstallerFacts
 from pipeline.build.checks.image import read_image
 from pipeline.build.checks.installer import read_installer
+from pipeline.build.checks.inventory import read_inventory
 from pipeline.build.checks.kernel import read_kernel
 from pipeline.build.checks.linkage import read_linkage
 from pipeline.build.checks.rules import CHECKS_VERSION, Expected, Verdicts, check_pair
@@ -19,8 +20,9 @@ from pipeline.build.step import Job, Step
 from pipeline.model.lock import Pins
 from pipeline.model.toolkit import mode_problem
 
+INVENTORY = "inventory.json"
 _FACTS = "facts.json"
-_READERS = (ImageFacts, Tree, read_kernel, read_linkage)
+_READERS = (ImageFacts, Tree, read_kernel, read_linkage, read_inventory)
 # Reading is Python's own work: in parallel it would only take more memory.
 _reading = threading.Lock()
 
@@ -32,6 +34,7 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         with _reading:
             facts = read_image(Tree(opened / "root"), opened / "vmlinux")
         (job.out / _FACTS).write_text(facts.model_dump_json())
+        (job.out / INVENTORY).write_text(read_inventory(Tree(opened / "root")).model_dump_json())
         versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
         (job.out / "versions.json").write_text(json.dumps(versions))
 
@@ -55,6 +58,7 @@ def installer_facts_step(spec: InstallerSpec, assembly: Step, tools: Pins) -> St
         with _reading:
             facts = read_installer(Tree(opened / "root"))
         (job.out / _FACTS).write_text(facts.model_dump_json())
+        (job.out / INVENTORY).write_text(read_inventory(Tree(opened / "root")).model_dump_json())
 
     return Step(
         "inspect-installer",

@@ -8,10 +8,12 @@ from invoke.context import Context
 
 from pipeline.build import building
 from pipeline.build.output import OutputFolder
+from pipeline.build.published import Published
 from pipeline.cli import display
 from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
-from pipeline.cli.session import Session
+from pipeline.cli.reader import read_manifest
+from pipeline.cli.session import Session, with_flags
 from pipeline.host.doctor import examine
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.lock import Lock
@@ -22,8 +24,15 @@ from pipeline.project.lockfile import read_lock
 from pipeline.project.reading import shown
 from pipeline.project.starter import write_starter
 
+_PUBLISHED = "A published store. What it holds is fetched, and not built again."
 _BUCKET = "The S3 bucket in which installers and results are staged."
 _REGION = "The AWS region. Default: that of your AWS settings."
+
+
+def _published(location: str, key_files: list[str] | None) -> Published | None:
+    if key_files and not location:
+        raise InputError("--public-key needs --manifest")
+    return Published(read_manifest(location, key_files)) if location else None
 
 
 @task()
@@ -43,7 +52,7 @@ def doctor(context: Context, matrix: str = "", cache: str = "", json: bool = Fal
     exit_with(0 if all(f.ok for f in findings if f.required) else HostError.exit_code)
 
 
-@task()
+@task(manifest=_PUBLISHED)
 def plan(
     context: Context,
     matrix: str = "",
@@ -51,6 +60,8 @@ def plan(
     cache: str = "",
     os: list[str] | None = None,
     driver: list[str] | None = None,
+    manifest: str = "",
+    public_key: list[str] | None = None,
     json: bool = False,
 ) -> None:
     """List the pairs and the steps: cached, to build, or excluded and why."""
@@ -59,7 +70,9 @@ def plan(
     stale = stale_sections(project, locked) if locked else ["not made yet; `build` makes it"]
     whole = make_plan(project, locked or Lock())
     selected = select(whole, os or (), driver or ())
-    steps = building.forecast(project, locked or Lock(), whole, selected, session.cache)
+    # Only a lock says which kernel and driver a row means.
+    published = _published(manifest, public_key) if not stale else None
+    steps = building.forecast(project, locked or Lock(), whole, selected, session.cache, published)
     notes = [*whole.notes, *(f"{shown(session.lock_path)}: {line}" for line in stale)]
     display.show_plan(selected, steps, notes, json)
 
@@ -81,7 +94,7 @@ def lock(
     display.show_lock(session.lock_path, before, after, json)
 
 
-@task()
+@task(manifest=_PUBLISHED)
 def build(
     context: Context,
     matrix: str = "",
@@ -89,6 +102,8 @@ def build(
     cache: str = "",
     os: list[str] | None = None,
     driver: list[str] | None = None,
+    manifest: str = "",
+    public_key: list[str] | None = None,
     jobs: str = "",
     json: bool = False,
 ) -> None:
@@ -98,13 +113,16 @@ def build(
     output, locked = OutputFolder(session.out, session.cache), session.current_lock()
     # A mistyped flag is refused before the locking, not after it.
     select(make_plan(session.project, locked or Lock()), os or (), ())
+    published = _published(manifest, public_key)
     with session.workspace(jobs) as workspace:
         locked = locked or session.relock(workspace)[1]
         whole = make_plan(session.project, locked)
         for note in whole.notes:
             workspace.progress.note(f"note: {note}")
         selected = select(whole, os or (), driver or ())
-        built = building.build(session.project, locked, whole, selected, workspace, output)
+        built = building.build(
+            session.project, locked, whole, selected, workspace, output, published
+        )
     display.show_build(built, output, json)
     for hint in dict.fromkeys(error.hint for error in built.errors if error.hint):
         print(hint, file=sys.stderr)
@@ -145,7 +163,7 @@ def smoke(
 ) -> None:
     """Run each built pair in a VM or on cloud GPUs, and add the evidence to the manifest."""
     # Imported here: boto3 would double the start-up of every other task.
-    from pipeline.cli.smoke import run_smoke, settings_from
+    from pipeline.cli.smoke import run_smoke
 
     session = Session.open(matrix, out, cache)
     flags = {"on": on, "region": region, "bucket": bucket, "subnet": subnet, "spot": spot}
@@ -154,7 +172,10 @@ def smoke(
         "max_instances": max_instances,
         "max_minutes": max_minutes,
     }
-    settings, selection = settings_from(session, flags | caps), (os or (), driver or ())
+    settings, selection = (
+        with_flags(session.project.matrix.smoke, flags | caps),
+        (os or (), driver or ()),
+    )
     is_dry = dry_run or context.config.run.dry
     exit_with(
         run_smoke(
@@ -178,9 +199,10 @@ def sweep(
     json: bool = False,
 ) -> None:
     """Remove the instances, AMIs, snapshots and objects of tests, once they have expired."""
-    from pipeline.cli.smoke import run_sweep, settings_from
+    from pipeline.cli.smoke import run_sweep
 
-    settings = settings_from(Session.open(matrix, "dist", ""), {"region": region, "bucket": bucket})
+    defaults = Session.open(matrix, "dist", "").project.matrix.smoke
+    settings = with_flags(defaults, {"region": region, "bucket": bucket})
     is_dry = dry_run or context.config.run.dry
     exit_with(run_sweep(settings, everything=all, dry_run=is_dry, as_json=json))
 

@@ -94,6 +94,11 @@ class Versioned:
 
 
 class WritableStore(Store):
+    @property
+    def identity(self) -> str:
+        """The same however its location was spelled."""
+        return self.location
+
     @abstractmethod
     def size(self, path: str) -> int | None: ...
 

@@ -17,6 +17,10 @@ class FolderStore(WritableStore):
         super().__init__(str(folder))
         self.folder = folder
 
+    @property
+    def identity(self) -> str:
+        return str(self.folder.resolve())
+
     def chunks(self, path: str) -> Iterator[bytes]:
         try:
             with (self.folder / path).open("rb") as file:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.host.mirrors import without_credentials
 from pipeline.model.errors import InputError
+from pipeline.model.repository import Repository
 from pipeline.remote.stores.base import Store, WritableStore
 from pipeline.remote.stores.folder import FolderStore
 from pipeline.remote.stores.web import WebStore
@@ -20,6 +21,10 @@ def open_store(location: str) -> Store:
             return _folder(rest)
         case "http" | "https" if re.fullmatch(r"[^\s/?#]+[^\s?#]*", rest):
             return WebStore(location.rstrip("/"))
+        case "oci":
+            from pipeline.remote.stores.artifact import ArtifactStore
+
+            return ArtifactStore(Repository.parse(rest))
         case "s3" if re.match(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/|$)", rest):
             # Imported here: boto3 takes half a second to load.
             from pipeline.remote.stores.bucket import BucketStore
@@ -28,7 +33,7 @@ def open_store(location: str) -> Store:
             return BucketStore(bucket, "/".join(prefix))
     raise InputError(
         f"{without_credentials(location)!r:.120} is not a store",
-        "Name a folder, s3://BUCKET/PREFIX or https://HOST/PATH.",
+        "Name a folder, s3://BUCKET/PREFIX, https://HOST/PATH or oci://HOST/REPOSITORY.",
     )
 
 

@@ -1,0 +1,96 @@
+"""Steps that fetch a published artifact in place of building it, with the same outputs."""
+
+import tarfile
+from dataclasses import dataclass
+
+import zstandard
+
+from pipeline.build.image import ImageSpec
+from pipeline.build.installer import LAYER, InstallerSpec
+from pipeline.build.step import Job, Step
+from pipeline.host.files import sha256_of_file
+from pipeline.model import provenance
+from pipeline.model.errors import BuildError, InputError
+from pipeline.model.manifest import Artifact, File
+from pipeline.remote.manifests import Found
+from pipeline.remote.signing import unseal
+
+SBOM, PROVENANCE = "sbom.json", "provenance.json"
+
+
+@dataclass(frozen=True)
+class Published:
+    found: Found
+
+    def image_step(self, spec: ImageSpec, kernel: str) -> Step | None:
+        image = next((image for image in self.found.manifest.images if image.id == spec.id), None)
+        if not image or not (download := image.download):
+            return None
+        if (image.kernel, image.toolkit) != (kernel, spec.toolkit):
+            raise InputError(
+                f"{image.id} is published with kernel {image.kernel} and toolkit {image.toolkit}, "
+                f"and the matrix and lock now give it {kernel} and {spec.toolkit}",
+                "Restore them, and add a new OS version for the change.",
+            )
+
+        def run(job: Job) -> None:
+            disk = job.out / "disk.raw"
+            packed = self.found.store.fetch(download, job.folder / "download")
+            with zstandard.open(packed, "rb") as source, disk.open("wb") as target:
+                while (chunk := source.read(1 << 20)) and target.tell() <= image.size:
+                    if chunk.count(0) == len(chunk):
+                        target.seek(len(chunk), 1)
+                    else:
+                        target.write(chunk)
+                target.truncate()
+            if sha256_of_file(disk) != image.sha256:
+                raise BuildError(f"{download.file} does not hold the disk that the manifest names")
+            rows = (f"{p.mount}\t{p.file_system}\t{p.offset}\n" for p in image.partitions)
+            (job.out / "layout").write_text("".join(rows))
+            self._records(job, image)
+
+        return Step("fetch", f"fetch {image.id}", run, inputs=[image.id, image.sha256])
+
+    def installer_step(self, spec: InstallerSpec) -> Step | None:
+        installer = next((i for i in self.found.manifest.installers if i.tag == spec.tag), None)
+        if not installer or not installer.blobs:
+            return None
+        if installer.module_types != spec.module_types:
+            raise InputError(
+                f"{installer.tag} is published with modules {', '.join(installer.module_types)}, "
+                f"and the matrix now asks for {', '.join(spec.module_types)}",
+                "Raise the driver's `revision`.",
+            )
+        document, config, base, userspace, modules = installer.blobs
+
+        def run(job: Job) -> None:
+            for name, file in {
+                "manifest.json": document,
+                "config.json": config,
+                LAYER: modules,
+            }.items():
+                self.found.store.fetch(file, job.out / name)
+            with tarfile.open(job.out / LAYER) as layer:
+                entry = next(e for e in layer if e.name.endswith("share/gpubake/installer.json"))
+                content = layer.extractfile(entry)
+                assert content, "a plain file"
+                (job.out / "installer.json").write_bytes(content.read())
+            self._records(job, installer)
+
+        needs = {"base": self._layer_step(base), "userspace": self._layer_step(userspace)}
+        return Step("fetch", f"fetch {installer.tag}", run, inputs=installer.digest, needs=needs)
+
+    def _layer_step(self, layer: File) -> Step:
+        def run(job: Job) -> None:
+            self.found.store.fetch(layer, job.out / LAYER)
+
+        return Step("fetch", f"fetch layer {layer.sha256[:12]}", run, inputs=layer.sha256)
+
+    def _records(self, job: Job, artifact: Artifact) -> None:
+        """They tell of the build that was published, whatever the lock says by now."""
+        if not artifact.sbom or not artifact.provenance:
+            raise BuildError(f"{artifact.id} is published without an SBOM or provenance")
+        self.found.store.fetch(artifact.sbom, job.out / SBOM)
+        envelope = self.found.store.document(artifact.provenance)
+        statement = unseal(artifact.provenance.file, envelope, provenance.PAYLOAD_TYPE, ())
+        (job.out / PROVENANCE).write_bytes(statement)

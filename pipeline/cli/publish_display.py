@@ -1,0 +1,51 @@
+"""What the tasks that change a store print."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from pipeline.cli.display import print_json, print_table
+from pipeline.model.manifest import Manifest
+from pipeline.model.targets import Target
+from pipeline.publish.courier import Courier
+
+
+def show_change(
+    manifest: Manifest, pairs: Sequence[tuple[Target, str | None]], courier: Courier, as_json: bool
+) -> None:
+    """Each pair comes with a remark. Its channel is the manifest's."""
+    channels = {(pair.image, pair.installer): pair.channel for pair in manifest.pairs}
+    rows = [
+        {
+            "image": t.image.id,
+            "installer": t.installer.id,
+            "channel": channels.get(t.ids),
+            "note": note,
+        }
+        for t, note in pairs
+    ]
+    actions = list(dict.fromkeys(courier.actions))
+    if as_json:
+        listed = [asdict(action) for action in actions]
+        print_json(
+            {
+                "serial": manifest.serial,
+                "dry_run": courier.dry_run,
+                "pairs": rows,
+                "actions": listed,
+            }
+        )
+        return
+    print_table(("IMAGE", "INSTALLER", "CHANNEL", "NOTE"), (row.values() for row in rows))
+    print()
+    if courier.dry_run and actions:
+        print_table(("WOULD", "WHAT", "WHERE"), ((a.verb, a.subject, a.place) for a in actions))
+        print("\ndry run: nothing was changed")
+    elif actions:
+        sizes = {
+            verb: sum(action.size or 0 for action in actions if action.verb == verb) / 1e6
+            for verb in ("upload", "delete")
+        }
+        counts = f"{sizes['upload']:.0f} MB uploaded, {sizes['delete']:.0f} MB deleted"
+        print(f"serial {manifest.serial}: {len(actions)} changes, {counts}")
+    else:
+        print(f"serial {manifest.serial}: nothing to change")

@@ -1,0 +1,97 @@
+"""What `verify` and `mirror` do with their flags."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from pipeline.cli.display import print_json
+from pipeline.cli.progress import terminal_progress
+from pipeline.cli.publish_display import show_change
+from pipeline.cli.publish_settings import defaults_of
+from pipeline.cli.reader import channel_from, public_keys, read_manifest
+from pipeline.cli.session import Session
+from pipeline.model.errors import HostError, InputError, suggest
+from pipeline.model.repository import Repository
+from pipeline.publish.courier import Courier
+from pipeline.publish.mirror import Mirror, read_note
+from pipeline.publish.supply import Supply
+from pipeline.publish.verify import Scope, Verification
+from pipeline.remote.manifests import Found
+from pipeline.remote.registry import Registry
+from pipeline.remote.stores.locations import open_writable
+
+_SKIPPABLE = ("amis", "registry")
+
+
+def run_verify(
+    session: Session,
+    location: str,
+    key_files: Sequence[str],
+    registry: str,
+    channel: str,
+    skip: Sequence[str],
+    as_json: bool,
+) -> int:
+    if not (key_files := key_files or defaults_of(session).public_key):
+        raise InputError("--public-key is missing", "Pass the publisher's signing.pub.")
+    skipped = {word.lower() for word in skip}
+    for word in skipped - set(_SKIPPABLE):
+        raise InputError(f"--skip {word!r} is unknown", suggest(word, _SKIPPABLE))
+    found = _signed(session, location, key_files)
+    note = read_note(found.store)
+    address = registry or (note.registry if note else found.manifest.registry)
+    scope = Scope(
+        channel_from(channel) if channel else note.channel if note else "deprecated",
+        Repository.parse(address) if address and "registry" not in skipped else None,
+        checks_amis=not note and "amis" not in skipped,
+    )
+    with terminal_progress() as progress:
+        findings = Verification(found, public_keys(key_files), scope, progress).run()
+
+    counts, manifest = Counter(finding.status for finding in findings), found.manifest
+    if as_json:
+        head = {"name": manifest.name, "serial": manifest.serial, "is_mirror": bool(note)}
+        print_json(head | {"checks": [asdict(finding) for finding in findings]})
+    else:
+        for f in (finding for finding in findings if finding.status != "ok"):
+            subject = f"{f.subject}: " if f.status != "failed" else ""
+            print(f"{f.status:12}{subject}{f.detail}")
+        kind = f", a mirror of channel {note.channel}" if note else ""
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+        print(f"{manifest.name}, serial {manifest.serial}{kind}: the signature holds; {summary}")
+    return 1 if counts["failed"] else HostError.exit_code if counts["unreachable"] else 0
+
+
+def run_mirror(
+    session: Session,
+    location: str,
+    key_files: Sequence[str],
+    to: str,
+    registry: str,
+    channel: str,
+    *,
+    private: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    if not to and not registry:
+        raise InputError("there is nowhere to copy to", "Pass --to, --registry or both.")
+    store = open_writable(to) if to else None
+    target = Registry(Repository.parse(registry), "pull,push") if registry else None
+    key_files = key_files or defaults_of(session).public_key
+    origin = _signed(session, location, key_files)
+    with terminal_progress() as progress, session.cache.scratch() as scratch:
+        supply = Supply(scratch, [*filter(None, [store]), origin.store], progress)
+        courier = Courier(supply, progress, dry_run=dry_run)
+        mirror = Mirror(origin, public_keys(key_files), channel_from(channel), courier)
+        mirror.copy(store, target, private=private)
+    show_change(origin.manifest, [(t, None) for t in mirror.targets], courier, as_json)
+
+
+def _signed(session: Session, location: str, key_files: Sequence[str]) -> Found:
+    if not (place := location or defaults_of(session).to):
+        raise InputError("--from is missing", "Name the store.")
+    found = read_manifest(place, key_files)
+    if not found.envelope:
+        raise InputError(f"{found.store.location} is not a published store")
+    return found

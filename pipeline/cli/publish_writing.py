@@ -1,0 +1,191 @@
+"""What `publish`, `promote`, `withdraw` and `prune` do with their flags."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from pipeline.cli.progress import terminal_progress
+from pipeline.cli.publish_display import show_change
+from pipeline.cli.publish_settings import defaults_of
+from pipeline.cli.reader import public_keys
+from pipeline.cli.session import Session, with_flags
+from pipeline.model.errors import InputError
+from pipeline.model.manifest import Manifest
+from pipeline.model.publish import PublishSettings
+from pipeline.model.targets import Target, targets_of
+from pipeline.model.versions import starts_with
+from pipeline.pools.report import render_html
+from pipeline.project.dist import Dist
+from pipeline.project.reading import read_key
+from pipeline.publish import channels
+from pipeline.publish.amis import Amis
+from pipeline.publish.courier import Courier
+from pipeline.publish.ledger import Ledger, now
+from pipeline.publish.prune import Prune
+from pipeline.publish.release import HELD_HINT, Release, Wish
+from pipeline.publish.supply import Supply
+from pipeline.remote.signing import SigningKey
+from pipeline.remote.stores.folder import FolderStore
+from pipeline.remote.stores.locations import open_writable
+
+_MAX_REASON_LENGTH = 1000
+_FARTHEST_EXPIRY = timedelta(days=3650)  # AWS's limit
+
+
+@dataclass(frozen=True)
+class Writer:
+    session: Session
+    settings: PublishSettings
+    dry_run: bool
+    as_json: bool
+
+    @classmethod
+    def open(
+        cls, session: Session, flags: Mapping[str, object], dry_run: bool, as_json: bool
+    ) -> "Writer":
+        return cls(session, with_flags(defaults_of(session), flags), dry_run, as_json)
+
+    def publish(
+        self, os_versions: Sequence[str], drivers: Sequence[str], override: str | None, expires: str
+    ) -> int:
+        dist = Dist(self.session.out)
+        built = dist.built_manifest()
+        gaps = [
+            pair
+            for pair in built.pairs
+            if pair.status != "built"
+            and (not os_versions or pair.os_version in os_versions)
+            and (not drivers or any(starts_with(pair.driver, version) for version in drivers))
+        ]
+        chosen = targets_of(built, os_versions, drivers)
+        wish = Wish(built.name, chosen, gaps, _override(override), _day(expires))
+        with self._ledger() as ledger:
+            release = Release(ledger, dist, self.settings, wish)
+            manifest = release.publish()
+        going, held = release.admission.going, release.admission.held
+        rows = [(t, channels.lacking(t, t.pair.channel or "preview")) for t in going]
+        rows += [(target, f"held back: {why}") for target, why in held]
+        show_change(manifest, rows, ledger.courier, self.as_json)
+        if held:
+            print(f"{len(held)} pairs were held back. {HELD_HINT}", file=sys.stderr)
+        return int(bool(held))
+
+    def promote(
+        self,
+        os_versions: Sequence[str],
+        drivers: Sequence[str],
+        override: str | None,
+        *,
+        restore: bool,
+    ) -> None:
+        reason = _override(override)
+
+        def edit(_: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
+            if restore:
+                return channels.restore(manifest, chosen)
+            return channels.promote(manifest, chosen, reason, now())
+
+        self._move(os_versions, drivers, edit)
+
+    def withdraw(
+        self,
+        os_versions: Sequence[str],
+        drivers: Sequence[str],
+        reason: str,
+        successor: str,
+        expires: str,
+    ) -> None:
+        why, day = _reason("--reason", reason), _day(expires)
+
+        def edit(ledger: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
+            after = channels.withdraw(manifest, chosen, why, successor.strip() or None, now())
+            ended = channels.images_out_of_service(after) & {target.image.id for target in chosen}
+            if day and not ended:
+                raise InputError(
+                    "--expires is for an image, and each of these keeps a driver in service",
+                    "Withdraw the whole OS version, or leave the flag out.",
+                )
+            for name in sorted(ended) if drivers else ():
+                ledger.courier.progress.note(f"warning: {name} is left with no driver in service")
+            images = tuple(
+                image.model_copy(update={"expires": day}) if day and image.id in ended else image
+                for image in after.images
+            )
+            for image in (image for image in images if day and image.id in ended):
+                Amis(ledger.courier, ledger.store).deprecate(image)
+            return after.model_copy(update={"images": images})
+
+        self._move(os_versions, drivers, edit)
+
+    def prune(self) -> None:
+        with self._ledger() as ledger:
+            pruning = Prune(ledger, self.settings)
+            manifest = pruning.run()
+        done = "would be removed" if self.dry_run else "removed"
+        rows = [(t, f"kept: {why}" if why else done) for t, why in pruning.verdicts]
+        show_change(manifest, rows, ledger.courier, self.as_json)
+        if self.dry_run and ledger.courier.actions:
+            print("Pass --apply to do it.", file=sys.stderr)
+
+    def _move(
+        self,
+        os_versions: Sequence[str],
+        drivers: Sequence[str],
+        edit: Callable[[Ledger, Manifest, Sequence[Target]], Manifest],
+    ) -> None:
+        if not os_versions and not drivers:
+            raise InputError("no pair is named", "Pass --os, --driver or both.")
+        with self._ledger() as ledger:
+            after = ledger.change(lambda m: edit(ledger, m, targets_of(m, os_versions, drivers)))
+        rows = [
+            (t, t.pair.withdrawal.reason if t.pair.withdrawal else None)
+            for t in targets_of(after, os_versions, drivers)
+        ]
+        show_change(after, rows, ledger.courier, self.as_json)
+
+    @contextmanager
+    def _ledger(self) -> Iterator[Ledger]:
+        settings = self.settings
+        if not settings.to:
+            raise InputError("--to is missing", "Name the store: a folder or s3://BUCKET/PREFIX.")
+        if not settings.key:
+            raise InputError("--key is missing", "`gpubake keygen --to DIR` makes one.")
+        store, trusted = open_writable(settings.to), public_keys(settings.public_key)
+        parsed = (SigningKey.parse(*read_key(file)) for file in settings.key)
+        keys = list({key.public.id: key for key in parsed}.values())
+        for file in settings.key:
+            if isinstance(store, FolderStore) and Path(file).resolve().is_relative_to(
+                store.identity
+            ):
+                raise InputError(f"{file} is inside the store, and would be served", "Move it out.")
+        with terminal_progress() as progress, self.session.cache.scratch() as scratch:
+            supply = Supply(scratch, [FolderStore(self.session.out), store], progress)
+            courier = Courier(supply, progress, dry_run=self.dry_run)
+            yield Ledger(store, keys, trusted, courier, render_html)
+
+
+def _override(text: str | None) -> str | None:
+    return None if text is None else _reason("--override", text)
+
+
+def _reason(flag: str, text: str) -> str:
+    words = " ".join(text.split())
+    # Invoke takes the next flag for the value of one that has none.
+    if not words or words.startswith("--"):
+        raise InputError(f"{flag} needs a reason", "Say why, for those who read the manifest.")
+    if len(words) > _MAX_REASON_LENGTH or not words.isprintable():
+        raise InputError(f"{flag} takes up to {_MAX_REASON_LENGTH} printable characters")
+    return words
+
+
+def _day(text: str) -> date | None:
+    try:
+        day = date.fromisoformat(text) if text else None
+    except ValueError:
+        raise InputError(f"--expires {text!r} is not a date", "Write it as YYYY-MM-DD.") from None
+    if day and not now().date() < day <= now().date() + _FARTHEST_EXPIRY:
+        raise InputError(f"--expires {day} is not within the next ten years")
+    return day

@@ -1,0 +1,94 @@
+"""CycloneDX bills of materials. They hold no time or serial number, so they are reproducible."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from pydantic import BaseModel
+
+from pipeline.model.catalog import Base
+from pipeline.model.lock import Pin
+from pipeline.model.toolkit import GO_MODULE
+
+Component = dict[str, Any]
+
+
+class Package(BaseModel):
+    name: str
+    version: str
+    arch: str
+    source: str = ""
+
+
+class Inventory(BaseModel):
+    packages: list[Package]
+    go_modules: list[tuple[str, str]]
+
+
+def toolkit_component(version: str) -> Component:
+    purl = f"pkg:golang/{GO_MODULE}@v{version}"
+    return _component("application", "nvidia-container-toolkit", version, purl)
+
+
+def driver_component(version: str) -> Component:
+    return _component(
+        "device-driver", "nvidia-driver", version, f"pkg:generic/nvidia-driver@{version}"
+    )
+
+
+def components_of(inventory: Inventory, base: Base, pins: Iterable[Pin]) -> list[Component]:
+    hashes = {(p.name, p.version): p.sha256 for p in pins if not p.path.endswith(".mod")}
+    distro = f"{base.os_id}-{base.version_id}"
+    components = [
+        {
+            "type": "operating-system",
+            "bom-ref": distro,
+            "name": base.os_id,
+            "version": base.version_id,
+        }
+    ]
+    for package in inventory.packages:
+        name, version = package.name, package.version
+        # Advisories name source packages.
+        source = {"upstream": package.source} if package.source not in ("", name) else {}
+        qualifiers = urlencode({"arch": package.arch, "distro": distro, **source})
+        purl = f"pkg:deb/{base.os_id}/{quote(name)}@{quote(version, safe=':')}?{qualifiers}"
+        components.append(_component("library", name, version, purl, hashes.get((name, version))))
+    for path, version in inventory.go_modules:
+        purl = f"pkg:golang/{path}@{quote(version)}"
+        components.append(_component("library", path, version, purl, hashes.get((path, version))))
+    return components
+
+
+def render_sbom(kind: str, name: str, digest: str, components: Iterable[Component]) -> str:
+    hashes = [{"alg": "SHA-256", "content": digest.removeprefix("sha256:")}]
+    by_reference = {component["bom-ref"]: component for component in components}
+    document = {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "version": 1,
+        "metadata": {"component": {"type": kind, "bom-ref": name, "name": name, "hashes": hashes}},
+        "components": [by_reference[reference] for reference in sorted(by_reference)],
+    }
+    return json.dumps(document, indent=2) + "\n"
+
+
+def differences(old: bytes, new: bytes) -> list[str]:
+    before, after = _versions(old), _versions(new)
+    return [
+        f"{name} {before.get(name, 'absent')} -> {after.get(name, 'absent')}"
+        for name in sorted(before | after)
+        if before.get(name) != after.get(name)
+    ]
+
+
+def _versions(sbom: bytes) -> dict[str, str]:
+    return {entry["name"]: entry["version"] for entry in json.loads(sbom)["components"]}
+
+
+def _component(
+    kind: str, name: str, version: str, purl: str, sha256: str | None = None
+) -> Component:
+    hashes = {"hashes": [{"alg": "SHA-256", "content": sha256}]} if sha256 else {}
+    return {"type": kind, "bom-ref": purl, "name": name, "version": version, "purl": purl, **hashes}

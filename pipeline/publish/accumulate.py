@@ -1,0 +1,101 @@
+"""Adds a build's pairs to what is published. Nothing published is lost or changes its channel."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pipeline.model.manifest import Driver, Evidence, Manifest, Pair, SupportedGpu
+from pipeline.model.targets import Target, built_targets
+from pipeline.model.versions import numbers_of
+from pipeline.publish.channels import admitted, lacking
+
+
+@dataclass(frozen=True)
+class Admission:
+    """`going` has each pair as it will be published, and `held` why each of the others is not."""
+
+    going: list[Target]
+    held: list[tuple[Target, str]]
+
+
+def admit(
+    published: Manifest, chosen: Sequence[Target], override: str | None, now: datetime
+) -> Admission:
+    earlier = {target.ids: target for target in built_targets(published)}
+    going, held = [], []
+    for target in chosen:
+        if old := earlier.get(target.ids):
+            evidence = _merged(old.pair.evidence, target.pair.evidence)
+            pair = old.pair.model_copy(update={"evidence": evidence})
+        elif (problem := lacking(target, "preview")) and not override:
+            held.append((target, problem))
+            continue
+        else:
+            update = {"evidence": _merged((), target.pair.evidence), "log": None}
+            pair = admitted(target, "preview", override, now).model_copy(update=update)
+        going.append(Target(pair, target.image, target.installer, target.driver))
+    return Admission(going, held)
+
+
+def accumulate(published: Manifest, going: Sequence[Target], gaps: Iterable[Pair]) -> Manifest:
+    """`gaps` are cells with nothing to publish. They are listed for their reasons."""
+    images = {t.image.id: t.image for t in going} | {i.id: i for i in published.images}
+    installers = {t.installer.id: t.installer for t in going} | {
+        installer.id: installer for installer in published.installers
+    }
+    drivers = {driver.version: driver for driver in published.drivers}
+    for table in {target.driver.version: target.driver for target in going}.values():
+        drivers[table.version] = _joined(drivers.get(table.version, table), table)
+
+    pairs = {(p.image, p.installer): p for p in (*published.pairs, *(t.pair for t in going))}
+    released = [pair for pair in pairs.values() if pair.channel]
+    bare = {"image": None, "installer": None, "log": None, "evidence": ()}
+    empty = {pair.cell: pair for pair in published.pairs if not pair.channel}
+    empty |= {pair.cell: pair.model_copy(update=bare) for pair in gaps}
+    filled = {pair.cell for pair in released}
+    listed = (*released, *(pair for cell, pair in empty.items() if cell not in filled))
+
+    def order(p: Pair) -> tuple[object, ...]:
+        return numbers_of(p.os_version), p.cell[:3], numbers_of(p.driver), p.installer or ""
+
+    return published.model_copy(
+        update={
+            "images": tuple(images[name] for name in sorted(images)),
+            "installers": tuple(installers[name] for name in sorted(installers)),
+            "drivers": tuple(drivers[name] for name in sorted(drivers, key=numbers_of)),
+            "pairs": tuple(sorted(listed, key=order)),
+            "pruned": tuple(p for p in published.pruned if p.id not in images | installers),
+        }
+    )
+
+
+def _merged(old: Sequence[Evidence], new: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    merged = {evidence.key: evidence for evidence in old}
+    for evidence in new:
+        known = merged.get(evidence.key)
+        if known is None or _outweighs(evidence, known):
+            # The log stays in the output folder, and a `not-run` may quote an account's troubles.
+            reason = None if evidence.result == "not-run" else evidence.reason
+            merged[evidence.key] = evidence.model_copy(update={"log": None, "reason": reason})
+    return tuple(merged.values())
+
+
+def _outweighs(new: Evidence, known: Evidence) -> bool:
+    if "not-run" in (new.result, known.result):
+        return new.result != "not-run"
+    # The static checks give one answer for one key, on whichever machine they are repeated.
+    return new.level != "static" and new.time > known.time
+
+
+def _joined(old: Driver, new: Driver) -> Driver:
+    """Revisions of a driver may differ in their module types, and so in their GPUs."""
+    gpus: dict[tuple[str, str], SupportedGpu] = {}
+    for gpu in (*old.gpus, *new.gpus):
+        first = gpus.get((gpu.pci_id, gpu.name), gpu)
+        kinds = tuple(sorted({*first.module_types, *gpu.module_types}))
+        gpus[gpu.pci_id, gpu.name] = first.model_copy(update={"module_types": kinds})
+    facts = {
+        "max_cuda": new.max_cuda or old.max_cuda,
+        "end_of_life": new.end_of_life or old.end_of_life,
+    }
+    return old.model_copy(update={"gpus": tuple(gpus.values()), **facts})

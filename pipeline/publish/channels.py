@@ -1,0 +1,125 @@
+"""The rules of channels: what each needs, and how a pair moves between them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+
+from pipeline.model import naming
+from pipeline.model.errors import BuildError, InputError, suggest
+from pipeline.model.manifest import (
+    Channel,
+    Evidence,
+    Installer,
+    Manifest,
+    Override,
+    Pair,
+    Withdrawal,
+)
+from pipeline.model.targets import CHANNELS, Target, built_targets
+from pipeline.model.versions import branch_of, numbers_of
+
+
+def lacking(target: Target, channel: Channel) -> str | None:
+    """What keeps a pair out of a channel. A failure on one GPU outweighs a pass on another."""
+    problems = []
+    for level in ("vm", "gpu") if channel == "supported" else ("vm",):
+        for kind in target.installer.module_types:
+            runs = [e for e in _verdicts(target) if (e.level, e.module_type) == (level, kind)]
+            if failed := next((run for run in runs if run.result == "failed"), None):
+                place = f" on {failed.instance_type}" if failed.instance_type else ""
+                problems.append(f"the {kind} modules failed their {level} test{place}")
+            elif not runs:
+                problems.append(f"no {level} evidence for the {kind} modules")
+    return "; ".join(problems) or None
+
+
+def admitted(target: Target, channel: Channel, override: str | None, now: datetime) -> Pair:
+    """The pair in that channel. The caller has seen to it that it may enter."""
+    overrides = target.pair.overrides
+    if problem := lacking(target, channel):
+        assert override, "checked by the caller"
+        overrides += (Override(channel=channel, reason=override, lacking=problem, time=now),)
+    return target.pair.model_copy(update={"channel": channel, "overrides": overrides})
+
+
+def promote(
+    manifest: Manifest, chosen: Sequence[Target], override: str | None, now: datetime
+) -> Manifest:
+    """All of them or none. Withdrawn pairs stay as they are."""
+    if all(target.pair.channel == "deprecated" for target in chosen):
+        raise BuildError(
+            "those pairs are withdrawn", "`promote --restore` returns them to preview."
+        )
+    rising = [target for target in chosen if target.pair.channel == "preview"]
+    refusals = [f"\n    {t}: {why}" for t in rising if (why := lacking(t, "supported"))]
+    if refusals and not override:
+        raise BuildError(
+            f"nothing was promoted:{''.join(refusals)}",
+            "Run `gpubake smoke --on ec2`, then `gpubake publish` to add its evidence. Or pass "
+            "--override REASON, which the manifest will show.",
+        )
+    return _changed(manifest, rising, lambda target: admitted(target, "supported", override, now))
+
+
+def restore(manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
+    withdrawn = [target for target in chosen if target.pair.channel == "deprecated"]
+    update = {"channel": "preview", "withdrawal": None}
+    return _changed(manifest, withdrawn, lambda target: target.pair.model_copy(update=update))
+
+
+def withdraw(
+    manifest: Manifest, chosen: Sequence[Target], reason: str, successor: str | None, now: datetime
+) -> Manifest:
+    """A pair that is withdrawn already takes the new words, and keeps its date."""
+
+    def withdrawn(target: Target) -> Pair:
+        time = target.pair.withdrawal.time if target.pair.withdrawal else now
+        withdrawal = Withdrawal(reason=reason, successor=successor, time=time)
+        return target.pair.model_copy(update={"channel": "deprecated", "withdrawal": withdrawal})
+
+    after = _changed(manifest, chosen, withdrawn)
+    serving = [target for target in built_targets(after) if target.is_in("preview")]
+    if successor and not any(target.answers_to(successor) for target in serving):
+        known = (name for t in serving for name in (t.pair.os_version, t.installer.version))
+        raise InputError(
+            f"--successor {successor} is no OS version or driver that stays in service",
+            suggest(successor, known),
+        )
+    return after
+
+
+def images_out_of_service(manifest: Manifest) -> set[str]:
+    serving = {target.image.id for target in built_targets(manifest) if target.is_in("preview")}
+    return {image.id for image in manifest.images} - serving
+
+
+def branch_tags(manifest: Manifest) -> dict[str, Installer]:
+    """For each branch and kernel, the newest installer of the highest channel.
+
+    Where all are withdrawn there is no entry, and the tag stays for the nodes that still pull it.
+    """
+
+    def rank(target: Target) -> tuple[object, ...]:
+        channel = CHANNELS.index(target.pair.channel or "preview")
+        return channel, numbers_of(target.installer.driver), target.installer.revision
+
+    serving = (target for target in built_targets(manifest) if target.is_in("preview"))
+    installers = (target.installer for target in sorted(serving, key=rank))
+    return {naming.installer_tag(branch_of(i.driver), 1, i.kernel, i.os_tag): i for i in installers}
+
+
+def _verdicts(target: Target) -> Iterable[Evidence]:
+    """The last word on each experiment with these very bytes. `not-run` is no word."""
+    digests = (target.image.digest, target.installer.digest)
+    return {
+        (e.level, e.module_type, e.gpu_model, e.instance_type): e
+        for e in sorted(target.pair.evidence, key=lambda e: (e.checks_version, e.time))
+        if e.result != "not-run" and (e.image_digest, e.installer_digest) == digests
+    }.values()
+
+
+def _changed(
+    manifest: Manifest, targets: Sequence[Target], change: Callable[[Target], Pair]
+) -> Manifest:
+    new: dict[tuple[str | None, str | None], Pair] = {t.ids: change(t) for t in targets}
+    pairs = tuple(new.get((pair.image, pair.installer), pair) for pair in manifest.pairs)
+    return manifest.model_copy(update={"pairs": pairs})

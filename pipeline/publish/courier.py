@@ -1,0 +1,152 @@
+"""Sends a store or a registry what it lacks, and reads it back."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from pipeline.host import interrupt
+from pipeline.host.progress import Progress, transfer
+from pipeline.model import layout, oci, oci_store
+from pipeline.model.digests import Blob
+from pipeline.model.errors import BuildError, HostError
+from pipeline.model.manifest import File, Installer
+from pipeline.publish.supply import Supply
+from pipeline.remote.registry import Registry
+from pipeline.remote.stores.base import Advance, ConflictError, WritableStore
+
+T = TypeVar("T")
+
+AT_ONCE = 4
+ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class Action:
+    verb: str
+    subject: str
+    place: str
+    size: int | None = None
+
+
+class Courier:
+    """In a dry run it lists its actions and takes none."""
+
+    def __init__(self, supply: Supply, progress: Progress, *, dry_run: bool) -> None:
+        self.supply, self.progress, self.dry_run = supply, progress, dry_run
+        self.actions: list[Action] = []
+
+    def does(self, verb: str, subject: str, place: str, size: int | None = None) -> bool:
+        """Note an action, and say whether to take it."""
+        self.actions.append(Action(verb, subject, place, size))
+        return not self.dry_run
+
+    def to_store(self, store: WritableStore, files: Iterable[File]) -> None:
+        def send(file: File) -> None:
+            if store.size(file.file) != file.size and self._upload(
+                store.upload, file, store.location
+            ):
+                _expect(store.size(file.file) == file.size, store.name_of(file.file))
+
+        in_parallel(send, {file.file: file for file in files}.values())
+
+    def tag_in_store(
+        self, store: WritableStore, fixed: Sequence[Installer], moving: Mapping[str, Blob]
+    ) -> None:
+        """Of two publishers with other bytes for one tag, this lets just one through."""
+        wanted = {installer.tag: installer.blobs[0].blob for installer in fixed} | dict(moving)
+        for _ in range(ATTEMPTS):
+            seen = store.versioned(layout.INDEX)
+            tags = oci_store.tags_in(store.name_of(layout.INDEX), seen.content)
+            for installer in (installer for installer in fixed if installer.tag in tags):
+                _refuse_moving(installer, f"sha256:{tags[installer.tag].sha256}", store.location)
+            if tags | wanted == tags or not self.does("write", layout.INDEX, store.location):
+                return None
+            store.write_if_changed(*layout.MARKER)
+            with suppress(ConflictError):
+                return store.swap(layout.INDEX, seen, oci.layout_index(tags | wanted).encode())
+        raise store.conflict(layout.INDEX)
+
+    def check_tags(self, registry: Registry, installers: Iterable[Installer]) -> None:
+        in_parallel(
+            lambda i: _refuse_moving(i, registry.digest_of(i.tag), registry.location), installers
+        )
+
+    def blobs_to_registry(self, registry: Registry, files: Iterable[File]) -> None:
+        def send(file: File) -> None:
+            if not registry.has_blob(file) and self._upload(
+                registry.put_blob, file, registry.location
+            ):
+                _expect(registry.has_blob(file), registry.name_of(file.sha256))
+
+        in_parallel(send, {file.sha256: file for file in files}.values())
+
+    def to_registry(self, registry: Registry, installers: Sequence[Installer]) -> None:
+        """Signatures go first, so that a tag never names an image that a policy would refuse."""
+        self.blobs_to_registry(registry, (blob for i in installers for blob in i.blobs[1:]))
+        self.signatures_to_registry(registry, installers)
+
+        def send(installer: Installer) -> None:
+            _refuse_moving(installer, found := registry.digest_of(installer.tag), registry.location)
+            if not found and self.does("tag", installer.tag, registry.location):
+                registry.put_manifest(installer.tag, self.supply.content(installer.blobs[0]))
+            for reference in () if self.dry_run else (installer.digest, installer.tag):
+                is_there = registry.digest_of(reference) == installer.digest
+                _expect(is_there, f"{reference} of {registry.location}")
+
+        in_parallel(send, installers)
+
+    def signatures_to_registry(self, registry: Registry, installers: Sequence[Installer]) -> None:
+        """Signatures that are there already stay, whoever made them."""
+        for installer in installers:
+            tag = oci_store.signature_tag(installer.digest)
+            theirs = oci_store.layers_in(registry.manifest(tag) or b"")
+            ours = oci_store.layers_in(self.supply.content(installer.signature[0]))
+            if new := [layer for layer in ours if layer not in theirs]:
+                documents = oci_store.image_of([*theirs, *new])
+                config = layout.blob_file(self.supply.add(documents.config))
+                self.blobs_to_registry(registry, [config, *installer.signature[2:]])
+                if self.does("sign", installer.tag, registry.location):
+                    registry.put_manifest(tag, documents.manifest)
+
+    def move_tags(self, registry: Registry, tags: Mapping[str, Installer]) -> None:
+        def move(tag: str) -> None:
+            installer = tags[tag]
+            if registry.digest_of(tag) != installer.digest and self.does(
+                "tag", f"{tag} -> {installer.version}", registry.location
+            ):
+                registry.put_manifest(tag, self.supply.content(installer.blobs[0]))
+
+        in_parallel(move, tags)
+
+    def _upload(self, put: Callable[[File, Path, Advance], None], file: File, place: str) -> bool:
+        if not self.does("upload", file.file, place, file.size):
+            return False
+        name = f"upload {file.file} to {place} ({file.size / 1e6:.0f} MB)"
+        with transfer(self.progress, name, file.size) as advance, self.supply.path(file) as path:
+            put(file, path, advance)
+        return True
+
+
+def signature_tags(installers: Iterable[Installer]) -> dict[str, Blob]:
+    return {oci_store.signature_tag(i.digest): i.signature[0].blob for i in installers}
+
+
+def in_parallel(work: Callable[[T], None], items: Iterable[T]) -> None:
+    with interrupt.thread_pool(AT_ONCE) as pool:
+        list(pool.map(work, items))
+
+
+def _refuse_moving(installer: Installer, found: str | None, place: str) -> None:
+    if found not in (None, installer.digest):
+        raise BuildError(
+            f"{installer.tag} in {place} is {found} already, and this build is {installer.digest}",
+            f"A full-version tag never moves. Set `revision: {installer.revision + 1}` or more on "
+            f"the row of driver {installer.driver}.",
+        )
+
+
+def _expect(is_there: bool, name: str) -> None:
+    if not is_there:
+        raise HostError(f"{name} was sent and cannot be read back", "Run this again.")

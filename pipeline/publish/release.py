@@ -1,0 +1,170 @@
+"""The order of a release: installers, then node images, and the manifest last."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import TypeVar
+
+from pipeline.model import layout, provenance
+from pipeline.model.errors import BuildError, InputError
+from pipeline.model.manifest import Artifact, Image, Installer, Manifest, Pair
+from pipeline.model.publish import PublishSettings
+from pipeline.model.targets import Target, images_of, installers_of
+from pipeline.project.dist import Dist
+from pipeline.publish.accumulate import Admission, accumulate, admit
+from pipeline.publish.amis import Amis
+from pipeline.publish.courier import in_parallel, signature_tags
+from pipeline.publish.ledger import Ledger, now
+from pipeline.publish.refusals import refuse_other_bytes, refuse_proprietary
+from pipeline.remote.registry_login import create_if_ecr
+from pipeline.remote.stores.base import AbsentError, ChangedError
+from pipeline.remote.stores.folder import FolderStore
+
+A = TypeVar("A", bound=Artifact)
+
+HELD_HINT = "Run `gpubake smoke`, or pass --override REASON, which the manifest will show."
+
+
+@dataclass(frozen=True)
+class Wish:
+    name: str
+    chosen: Sequence[Target]
+    gaps: Sequence[Pair]
+    override: str | None
+    expires: date | None
+
+
+class Release:
+    def __init__(self, ledger: Ledger, dist: Dist, settings: PublishSettings, wish: Wish) -> None:
+        self._ledger, self._dist, self._settings, self._wish = ledger, dist, settings, wish
+        self._store, self._courier = ledger.store, ledger.courier
+        self._built = FolderStore(dist.folder)
+        self._amis = Amis(self._courier, self._store)
+        self.admission = Admission([], [])
+
+    def publish(self) -> Manifest:
+        refuse_proprietary(installers_of(self._wish.chosen), private=self._settings.private)
+        try:
+            return self._ledger.change(self._edit, new_name=self._wish.name)
+        except (AbsentError, ChangedError) as error:
+            raise BuildError(error.message, "Run `gpubake build` to restore it.") from None
+
+    def _edit(self, before: Manifest) -> Manifest:
+        wish, settings = self._wish, self._settings
+        if before.name != wish.name:
+            raise InputError(
+                f"{self._store.location} holds {before.name}, and this build is {wish.name}",
+                "Give each matrix name a store of its own.",
+            )
+        refuse_other_bytes(before, self._store, wish.chosen, self._built)
+        self.admission = admit(before, wish.chosen, wish.override, now())
+        going, held = self.admission.going, self.admission.held
+        if not going:
+            listed = "".join(f"\n    {target}: {why}" for target, why in held)
+            raise BuildError(f"nothing was sent: no pair is ready:{listed}", HELD_HINT)
+        after = accumulate(before, going, [*wish.gaps, *_failures(held)])
+        after = after.model_copy(update={"registry": settings.registry or before.registry})
+
+        known = {artifact.id for artifact in (*before.images, *before.installers)}
+        built = {installer.id: installer for installer in installers_of(going)}
+        # A new registry must have every installer before the manifest sends nodes there.
+        wanted = [i for i in after.installers if i.id in built or after.registry != before.registry]
+        refuse_proprietary(wanted, private=settings.private)
+        installers = [
+            self._ledger.signed(self._installer(i, built.get(i.id), i.id in known), after)
+            for i in wanted
+        ]
+        entries = {image.id: image for image in after.images}
+        images = [self._with_records(entries[i.id], i, i.id in known) for i in images_of(going)]
+        self._amis.check_access(settings.ami_region)
+
+        self._send_installers(after, installers)
+        images = self._send_images(images)
+        return after.model_copy(
+            update={
+                "installers": _replaced(after.installers, installers),
+                "images": _replaced(after.images, images),
+            }
+        )
+
+    def _installer(self, entry: Installer, built: Installer | None, is_known: bool) -> Installer:
+        if not built:
+            return entry
+        try:
+            blobs = self._dist.blobs_of(built)
+        except (FileNotFoundError, ValueError, LookupError):
+            blobs = []
+        if not blobs or f"sha256:{blobs[0].sha256}" != built.digest:
+            raise ChangedError(f"{built.tag} in {self._dist.folder} is missing or has changed")
+        files = entry.blobs or tuple(map(layout.blob_file, blobs))
+        return self._with_records(entry.model_copy(update={"blobs": files}), built, is_known)
+
+    def _with_records(self, entry: A, built: Artifact, is_known: bool) -> A:
+        """Those of the first release stay, unless they have gone missing."""
+        records = (entry.sbom, entry.provenance)
+        if is_known and all(file and self._store.size(file.file) == file.size for file in records):
+            return entry
+        if not built.sbom or not built.provenance:
+            raise InputError(f"{built.id} has no SBOM", "Run `gpubake build` again.")
+        add, statement = self._courier.supply.add, self._built.document(built.provenance)
+        sbom = add(self._built.document(built.sbom))
+        sealed = add(self._ledger.seal(provenance.PAYLOAD_TYPE, statement))
+        return entry.model_copy(
+            update={
+                "sbom": layout.artifact_file("sboms", entry.id, ".cdx.json", sbom),
+                "provenance": layout.artifact_file("provenance", entry.id, ".intoto.json", sealed),
+            }
+        )
+
+    def _send_installers(self, manifest: Manifest, installers: list[Installer]) -> None:
+        courier, store, registry = self._courier, self._store, self._ledger.registry(manifest)
+        if registry:
+            if not courier.dry_run:
+                create_if_ecr(registry.repository)
+            courier.check_tags(registry, installers)
+        courier.to_store(store, (file for i in installers for file in layout.files_of(i)))
+        courier.tag_in_store(store, installers, signature_tags(installers))
+        if registry:
+            courier.to_registry(registry, installers)
+
+    def _send_images(self, images: list[Image]) -> list[Image]:
+        courier, store, downloads = self._courier, self._store, {}
+
+        def compress(image: Image) -> None:
+            if image.download and store.size(image.download.file) == image.download.size:
+                downloads[image.id] = image.download
+            elif courier.dry_run:
+                courier.does("upload", f"images/{image.id}, compressed", store.location)
+            else:
+                downloads[image.id] = courier.supply.compressed(image, self._built)
+
+        in_parallel(compress, images)
+        images = [
+            image.model_copy(
+                update={
+                    "download": downloads.get(image.id),
+                    "expires": self._wish.expires or image.expires,
+                }
+            )
+            for image in images
+        ]
+        courier.to_store(store, (file for image in images for file in layout.files_of(image)))
+        regions, receivers = self._settings.ami_region, self._settings.ami_share
+        return [
+            self._amis.release(image, self._dist.folder / image.file, regions, receivers)
+            for image in images
+        ]
+
+
+def _failures(held: Sequence[tuple[Target, str]]) -> list[Pair]:
+    """A pair that failed its test is a gap with a reason. One that is untested is not listed."""
+    return [
+        target.pair.model_copy(update={"status": "failed", "reason": f"{why}: {run.reason}"})
+        for target, why in held
+        for run in target.pair.evidence
+        if (run.level, run.result) == ("vm", "failed")
+    ]
+
+
+def _replaced(entries: Sequence[A], new: Sequence[A]) -> tuple[A, ...]:
+    return tuple({artifact.id: artifact for artifact in (*entries, *new)}.values())

@@ -1,0 +1,73 @@
+"""Where the bytes come from that are to be sent. They are checked on the way."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import zstandard
+
+from pipeline.host.files import sha256_of_file
+from pipeline.host.progress import Progress, transfer
+from pipeline.model import layout
+from pipeline.model.digests import Blob
+from pipeline.model.manifest import File, Image
+from pipeline.remote.stores.base import AbsentError, ChangedError, Store
+
+_LEVEL = 6
+
+
+class Supply:
+    def __init__(self, scratch: Path, origins: Sequence[Store], progress: Progress) -> None:
+        self._scratch, self._origins, self._progress = scratch, origins, progress
+        self._disks: dict[str, File] = {}
+
+    def add(self, content: bytes) -> Blob:
+        blob = Blob.of(content)
+        (self._scratch / blob.sha256).write_bytes(content)
+        return blob
+
+    @contextmanager
+    def path(self, file: File) -> Iterator[Path]:
+        if (made := self._scratch / file.sha256).exists():
+            yield made
+            return
+        # A private copy, which no build can change between the check and the upload.
+        copy = self._scratch / os.urandom(8).hex()
+        try:
+            yield self._fetch(file, copy)
+        finally:
+            copy.unlink(missing_ok=True)
+
+    def content(self, file: File) -> bytes:
+        with self.path(file) as path:
+            return path.read_bytes()
+
+    def compressed(self, image: Image, dist: Store) -> File:
+        if image.id not in self._disks:
+            raw = File(file=image.file, sha256=image.sha256, size=image.size)
+            packed = self._scratch / os.urandom(8).hex()
+            # With any number of workers above none, the output is the same.
+            compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=1)
+            with (
+                transfer(self._progress, f"compress {image.id}", image.size) as advance,
+                packed.open("wb") as output,
+            ):
+                stream = compressor.compressobj()
+                for chunk in dist.checked(raw):
+                    output.write(stream.compress(chunk))
+                    advance(len(chunk))
+                output.write(stream.flush())
+            blob = Blob(sha256=sha256_of_file(packed), size=packed.stat().st_size)
+            packed.replace(self._scratch / blob.sha256)
+            self._disks[image.id] = layout.artifact_file("images", image.id, ".raw.zst", blob)
+        return self._disks[image.id]
+
+    def _fetch(self, file: File, copy: Path) -> Path:
+        errors: list[AbsentError | ChangedError] = []
+        for origin in self._origins:
+            try:
+                return origin.fetch(file, copy)
+            except (AbsentError, ChangedError) as error:
+                errors.append(error)
+        raise next((error for error in errors if isinstance(error, ChangedError)), errors[0])

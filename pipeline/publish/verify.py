@@ -1,0 +1,181 @@
+"""Checks everything that a signed manifest names."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Literal
+
+from pipeline.host import interrupt
+from pipeline.host.progress import Progress, transfer
+from pipeline.model import layout, oci_store
+from pipeline.model.digests import Blob
+from pipeline.model.errors import BuildError, GpubakeError, HostError
+from pipeline.model.manifest import Channel, File, Image, Installer
+from pipeline.model.repository import Repository
+from pipeline.model.targets import built_targets, images_of, installers_of
+from pipeline.publish.channels import branch_tags
+from pipeline.publish.courier import AT_ONCE
+from pipeline.publish.history import derived_files, earlier_revisions, refuse_rollback
+from pipeline.remote import released_amis
+from pipeline.remote.aws import Aws
+from pipeline.remote.manifests import Found
+from pipeline.remote.registry import Registry
+from pipeline.remote.retries import retrying
+from pipeline.remote.signing import PublicKey
+from pipeline.remote.stores.base import Store
+
+Status = Literal["ok", "failed", "skipped", "unreachable"]
+Test = tuple[str, Callable[[], object]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: Status
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Scope:
+    channel: Channel
+    repository: Repository | None
+    checks_amis: bool
+
+
+class Verification:
+    def __init__(
+        self, found: Found, keys: Sequence[PublicKey], scope: Scope, progress: Progress
+    ) -> None:
+        self._found, self._keys, self._scope, self._progress = found, keys, scope, progress
+        self._store, self._manifest = found.store, found.manifest
+        targets = [t for t in built_targets(found.manifest) if t.is_in(scope.channel)]
+        self._images, self._installers = images_of(targets), installers_of(targets)
+        self._tags = {installer.tag: installer for installer in self._installers} | {
+            tag: i for tag, i in branch_tags(found.manifest).items() if i in self._installers
+        }
+        self._cloud = cache(Aws)
+        self._index = cache(self._read_index)
+
+    def run(self) -> list[Finding]:
+        tests = [*self._of_store(), *self._of_registry(), *self._of_amis()]
+        with interrupt.thread_pool(AT_ONCE) as pool:
+            return [*pool.map(_finding, tests), *self._skipped()]
+
+    def _of_store(self) -> Iterator[Test]:
+        store, found = self._store, self._found
+        yield layout.POINTER, partial(refuse_rollback, found)
+        yield "earlier revisions", lambda: deque(earlier_revisions(found), 0)
+        yield layout.DERIVED, self._check_derived
+        yield (
+            layout.MARKER[0],
+            lambda: self._hash(store, File.of(layout.MARKER[0], Blob.of(layout.MARKER[1]))),
+        )
+        artifacts: list[Image | Installer] = [*self._images, *self._installers]
+        for file in {f.file: f for a in artifacts for f in layout.files_of(a)}.values():
+            yield file.file, partial(self._hash, store, file)
+        for tag, installer in self._tags.items():
+            yield f"oci:{tag}", partial(self._check_tag_in_store, tag, installer)
+        for installer in self._installers:
+            yield (
+                f"signature of oci:{installer.tag}",
+                partial(self._check_stored_signature, installer),
+            )
+
+    def _of_registry(self) -> Iterator[Test]:
+        if not self._scope.repository:
+            return
+        registry = Registry(self._scope.repository)
+        for file in {f.sha256: f for i in self._installers for f in i.blobs[1:]}.values():
+            yield registry.name_of(file.sha256), partial(self._hash, registry, file)
+        for tag, installer in self._tags.items():
+            yield f"{registry.location}:{tag}", partial(_check_tag, registry, tag, installer)
+        for installer in self._installers:
+            name = f"signature of {registry.location}:{installer.tag}"
+            yield name, partial(self._check_pushed_signature, registry, installer)
+
+    def _of_amis(self) -> Iterator[Test]:
+        for image in self._images if self._scope.checks_amis else ():
+            for region, ami in image.amis.items():
+                yield f"{ami} in {region}", partial(self._check_ami, image, region)
+
+    def _skipped(self) -> Iterator[Finding]:
+        covered = {artifact.id for artifact in (*self._images, *self._installers)}
+        for artifact in (*self._manifest.images, *self._manifest.installers):
+            if artifact.id not in covered:
+                yield Finding(artifact.id, "skipped", f"not in channel {self._scope.channel}")
+        for image in () if self._scope.checks_amis else self._images:
+            for region, ami in image.amis.items():
+                yield Finding(f"{ami} in {region}", "skipped", "AMIs were not checked")
+        if self._manifest.registry and not self._scope.repository:
+            yield Finding(self._manifest.registry, "skipped", "the registry was not checked")
+
+    def _hash(self, store: Store, file: File) -> None:
+        def attempt() -> None:
+            with transfer(
+                self._progress, f"verify {store.name_of(file.file)}", file.size
+            ) as advance:
+                for chunk in store.checked(file):
+                    advance(len(chunk))
+
+        retrying(attempt)
+
+    def _check_derived(self) -> None:
+        for file in derived_files(self._found, self._keys):
+            self._hash(self._store, file)
+
+    def _read_index(self) -> dict[str, Blob]:
+        return oci_store.tags_in(self._store.name_of(layout.INDEX), self._store.read(layout.INDEX))
+
+    def _check_tag_in_store(self, tag: str, installer: Installer) -> None:
+        blob = self._index().get(tag)
+        name = f"tag {tag} in {self._store.name_of(layout.INDEX)}"
+        _compare(name, f"sha256:{blob.sha256}" if blob else None, installer)
+
+    def _check_stored_signature(self, installer: Installer) -> None:
+        blob = self._index().get(oci_store.signature_tag(installer.digest))
+        document = self._store.document(layout.blob_file(blob)) if blob else b""
+        self._check_signature(self._store, document, installer)
+
+    def _check_pushed_signature(self, registry: Registry, installer: Installer) -> None:
+        document = registry.manifest(oci_store.signature_tag(installer.digest))
+        self._check_signature(registry, document or b"", installer)
+
+    def _check_signature(self, store: Store, document: bytes, installer: Installer) -> None:
+        for layer in oci_store.layers_in(document):
+            claim = store.document(layout.blob_file(oci_store.blob_of(layer)))
+            is_signed = any(k.accepts(oci_store.signature_of(layer), claim) for k in self._keys)
+            if is_signed and oci_store.claimed_digest(claim) == installer.digest:
+                return
+        raise BuildError(f"{installer.tag} in {store.location} has no signature by that key")
+
+    def _check_ami(self, image: Image, region: str) -> None:
+        name = f"{image.amis[region]} of {image.id}"
+        if not (entry := released_amis.describe(self._cloud(region), image.amis[region])):
+            raise BuildError(f"{name} is missing in {region}, or not shared with this account")
+        if entry["State"] != "available":
+            raise BuildError(f"{name} in {region} is {entry['State']}")
+        # Another account sees the name, and no tags.
+        if image.sha256[:16] not in entry.get("Name", ""):
+            raise BuildError(f"{name} in {region} was made from another disk")
+
+
+def _check_tag(registry: Registry, tag: str, installer: Installer) -> None:
+    _compare(f"tag {registry.location}:{tag}", registry.digest_of(tag), installer)
+
+
+def _compare(name: str, digest: str | None, installer: Installer) -> None:
+    if digest is None:
+        raise BuildError(f"{name} is missing")
+    if digest != installer.digest:
+        raise BuildError(f"{name} has moved: it is {digest}, and should be {installer.digest}")
+
+
+def _finding(test: Test) -> Finding:
+    subject, check = test
+    try:
+        check()
+    except GpubakeError as error:
+        status: Status = "unreachable" if isinstance(error, HostError) else "failed"
+        return Finding(subject, status, error.message)
+    return Finding(subject, "ok")

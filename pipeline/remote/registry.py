@@ -1,0 +1,149 @@
+"""One repository of an OCI registry. As a store, it has the blobs of an OCI layout."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import requests
+
+from pipeline.host import interrupt
+from pipeline.model import oci_store
+from pipeline.model.digests import sha256_of_bytes
+from pipeline.model.errors import HostError
+from pipeline.model.manifest import File
+from pipeline.model.repository import Repository
+from pipeline.remote import http
+from pipeline.remote.registry_login import Header, Login
+from pipeline.remote.retries import TransientError, retrying
+from pipeline.remote.stores.base import CHUNK_BYTES, Advance, Store
+
+# A registry says "not found" of a manifest whose type is not accepted, and its tag would seem free.
+_ACCEPT = (
+    f"{oci_store.MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json, "
+    "application/vnd.docker.distribution.manifest.v2+json, "
+    "application/vnd.docker.distribution.manifest.list.v2+json"
+)
+_API_HOSTS = {"docker.io": "registry-1.docker.io"}
+
+
+@dataclass(frozen=True)
+class _Body:
+    """A file that is read as it is sent, from its start on each attempt."""
+
+    path: Path
+    advance: Advance
+
+    def __len__(self) -> int:
+        return self.path.stat().st_size
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                interrupt.check()
+                yield chunk
+                self.advance(len(chunk))
+
+
+class Registry(Store):
+    def __init__(self, repository: Repository, actions: str = "pull") -> None:
+        super().__init__(repository.reference)
+        self.repository = repository
+        host = _API_HOSTS.get(repository.host, repository.host)
+        self._base = f"{repository.scheme}://{host}/v2/{repository.path}/"
+        self._session = http.session()
+        self._login = Login(repository, self._session, actions)
+
+    def name_of(self, path: str) -> str:
+        return f"blob {_digest(path)} of {self.location}"
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        with self._ask("GET", f"blobs/{_digest(path)}", (200, 404)) as response:
+            if response.status_code == 404:
+                raise self.absent(path)
+            with http.reaching(self.name_of(path)):
+                yield from response.iter_content(CHUNK_BYTES)
+
+    def has_blob(self, file: File) -> bool:
+        return self._status("HEAD", f"blobs/sha256:{file.sha256}", (200, 404)) == 200
+
+    def put_blob(self, file: File, source: Path, advance: Advance) -> None:
+        def attempt() -> None:
+            with self._ask("POST", "blobs/uploads/", (202,)) as started:
+                url = urljoin(started.url, started.headers.get("Location", ""))
+            self._ask(
+                "PUT",
+                url,
+                (201,),
+                params={"digest": f"sha256:{file.sha256}"},
+                headers={"Content-Type": "application/octet-stream"},
+                data=_Body(source, advance),
+            ).close()
+
+        retrying(attempt)
+
+    def manifest(self, reference: str) -> bytes | None:
+        def attempt() -> bytes | None:
+            path, headers = f"manifests/{reference}", {"Accept": _ACCEPT}
+            with self._ask("GET", path, (200, 404), headers=headers) as response:
+                if response.status_code == 404:
+                    return None
+                with http.reaching(self.location):
+                    return self._limited(reference, response.iter_content(CHUNK_BYTES))
+
+        return retrying(attempt)
+
+    def digest_of(self, reference: str) -> str | None:
+        """From the bytes, not from the registry's word."""
+        content = self.manifest(reference)
+        return None if content is None else f"sha256:{sha256_of_bytes(content)}"
+
+    def put_manifest(self, reference: str, content: bytes) -> None:
+        headers = {"Content-Type": oci_store.MANIFEST_TYPE}
+        self._status("PUT", f"manifests/{reference}", (201,), headers=headers, data=content)
+
+    def delete_manifest(self, digest: str) -> bool:
+        """False if this registry does not delete."""
+        return self._status("DELETE", f"manifests/{digest}", (202, 404, 400, 405)) in (202, 404)
+
+    def _status(self, method: str, path: str, expected: tuple[int, ...], **more: Any) -> int:
+        def attempt() -> int:
+            with self._ask(method, path, expected, **more) as response:
+                return response.status_code
+
+        return retrying(attempt)
+
+    def _ask(
+        self, method: str, path: str, expected: tuple[int, ...], **more: Any
+    ) -> requests.Response:
+        url = urljoin(self._base, path)
+        # An upload may be sent on to other storage, which must not see the credentials.
+        is_own = urlsplit(url)[:2] == urlsplit(self._base)[:2]
+
+        def send(header: Header) -> requests.Response:
+            auth = header if is_own else Header(None)
+            return http.send(self._session, self.location, method, url, auth=auth, **more)
+
+        response = send(used := self._login.header)
+        if response.status_code == 401 and is_own:
+            response.close()
+            self._login.answer(response.headers.get("WWW-Authenticate", ""), used)
+            response = send(self._login.header)
+        if response.status_code in expected:
+            return response
+        with response:
+            if response.status_code in (401, 403):
+                raise self._login.denied()
+            cause = ""
+            with suppress(requests.RequestException, LookupError, TypeError):
+                cause = " {code}: {message}".format_map(response.json()["errors"][0])[:200]
+        problem = f"{self.location}: {method} gave HTTP {response.status_code}{cause}"
+        if "BLOB_UPLOAD_" in cause:  # the registry has forgotten this upload
+            raise TransientError(problem)
+        raise HostError(problem, "Check the address, and the registry's rules for this repository.")
+
+
+def _digest(path: str) -> str:
+    return f"sha256:{path.rpartition('/')[2]}"

@@ -1,0 +1,141 @@
+"""Small output folders to publish, with made-up artifacts and evidence."""
+
+import base64
+import json
+import random
+from datetime import UTC, datetime
+from itertools import product
+
+from pipeline.model import naming, sbom
+from pipeline.model.digests import Blob
+from pipeline.model.manifest import Driver, Evidence, File, Image, Installer, Manifest, Pair
+from pipeline.model.provenance import render_provenance
+from tests.support.dists import layer_of, store_image
+from tests.support.files import write
+
+KERNEL, NEXT_KERNEL = "6.12.1+deb13-amd64", "6.12.2+deb13-amd64"
+DRIVER = "550.163.01"
+
+
+def tag(driver=DRIVER, kernel=KERNEL, revision=1):
+    return naming.installer_tag(driver, revision, kernel, "debian13")
+
+
+def evidence(image, installer, kind, level, result="passed", day=1, **more):
+    return Evidence(
+        level=level,
+        result=result,
+        image_digest=image.digest,
+        installer_digest=installer.digest,
+        module_type=kind,
+        checks_version=1,
+        checks=(),
+        time=datetime(2026, 1, day, tzinfo=UTC),
+        log="logs/smoke.log",
+        **more,
+    )
+
+
+def _records(folder, name, digest, libc):
+    components = [{"type": "library", "bom-ref": "libc6", "name": "libc6", "version": libc}]
+    texts = {
+        "sbom": sbom.render_sbom("container", name, digest, components),
+        "provenance": render_provenance(name, digest, {}, (), {}),
+    }
+    write(folder, {f"{kind}/{name}.json": text for kind, text in texts.items()})
+    return {k: File.of(f"{k}/{name}.json", Blob.of(text.encode())) for k, text in texts.items()}
+
+
+def _image(folder, version, kernel, libc):
+    name = f"node-aws-amd64-{version}"
+    disk = random.Random(version + libc).randbytes(2000) + bytes(600_000)
+    write(folder, {f"images/{name}.raw": disk})
+    return Image(
+        id=name,
+        os_version=version,
+        flavor="aws",
+        arch="amd64",
+        kernel=kernel,
+        toolkit="1.20.2",
+        containerd="1.7.24",
+        file=f"images/{name}.raw",
+        **Blob.of(disk).model_dump(),
+        **_records(folder, name, Blob.of(disk).sha256, libc),
+    )
+
+
+def _installer(folder, driver, kernel, revision, kinds, libc):
+    parts = ({"base": libc}, {"user": driver}, {"modules": f"{driver} {kernel} {kinds} {revision}"})
+    layers = [layer_of(folder, {k: v.encode() for k, v in part.items()}) for part in parts]
+    name, digest = tag(driver, kernel, revision), store_image(folder, layers, {})
+    return Installer(
+        id=name,
+        tag=name,
+        digest=digest,
+        driver=driver,
+        revision=revision,
+        kernel=kernel,
+        os_tag="debian13",
+        arch="amd64",
+        module_types=kinds,
+        **_records(folder, name, digest, libc),
+    )
+
+
+def built(
+    folder,
+    oses=(("13.1.0", KERNEL),),
+    drivers=(DRIVER,),
+    kinds=("open",),
+    revision=1,
+    runs=({"level": "vm"},),
+    libc="2.41",
+):
+    """Each of `runs` is evidence for every pair: of one `kind`, or else of all."""
+    images = [_image(folder, version, kernel, libc) for version, kernel in oses]
+    installers = {
+        (driver, kernel): _installer(folder, driver, kernel, revision, kinds, libc)
+        for driver, (_, kernel) in product(drivers, oses)
+    }
+    gpus = [{"pci_id": "10de:1eb8", "name": "Tesla T4", "module_types": kinds}]
+    manifest = Manifest(
+        schema=1,
+        name="node",
+        images=images,
+        installers=tuple(installers.values()),
+        drivers=[
+            Driver(version=d, branch=d[:3], max_cuda=None, end_of_life=None, gpus=gpus)
+            for d in drivers
+        ],
+        pairs=[
+            Pair(
+                **image.model_dump(include={"os_version", "flavor", "arch", "kernel"}),
+                image=image.id,
+                driver=driver,
+                installer=installers[driver, image.kernel].id,
+                status="built",
+                evidence=[
+                    evidence(image, installers[driver, image.kernel], **(run | {"kind": kind}))
+                    for run, kind in product(runs, kinds)
+                    if run.get("kind", kind) == kind
+                ],
+            )
+            for image, driver in product(images, drivers)
+        ],
+    )
+    write(folder, {"manifest.json": manifest.render()})
+    return manifest
+
+
+def payload_of(envelope):
+    return json.loads(base64.b64decode(json.loads(envelope)["payload"]))
+
+
+def published(store):
+    return payload_of((store / "manifest.dsse.json").read_bytes())
+
+
+def contents(folder):
+    """What would show any write: each file's inode and time."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(p.relative_to(folder)): (p.stat().st_ino, p.stat().st_mtime_ns) for p in files}
