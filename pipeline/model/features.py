@@ -22,6 +22,8 @@ class FeatureFile:
 
     kind: Literal["file", "executable", "script", "link", "directory"]
     content: str = ""
+    # Where it is, if not in the folder.
+    source: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,12 @@ from pydantic import BaseModel, BeforeValidator
 
 from pipeline.host.files import sha256_of_file
 from pipeline.model.digests import sha256_of_bytes
+from pipeline.model.document import Document
 from pipeline.model.errors import InputError, suggest
 from pipeline.model.feature_lists import parse_packages, parse_removals, parse_stat_rules
 from pipeline.model.features import Feature, FeatureFile, FeatureType
 from pipeline.model.fields import Many, Written
+from pipeline.project import shipped
 from pipeline.project.reading import as_unix_text, read_bytes, read_document, read_text, shown
 
 T = TypeVar("T")
@@ -28,6 +30,7 @@ _KNOWN = (
     *("fstab", "info.yaml", "initrd.include"),
 )
 _MAX_FILES = 20_000
+_LIBRARY = Path("file.include/usr/lib/gpubake")
 
 
 def _lower(value: Any) -> Any:
@@ -44,6 +47,7 @@ class _Info(BaseModel):
 
     type: Annotated[FeatureType, BeforeValidator(_lower)]
     features: _Relations | None = None
+    gpubake_modules: Many[str] = ()
 
 
 def load_features(parents: Iterable[Path]) -> dict[str, Feature]:
@@ -67,7 +71,7 @@ def fstab_of(features: Iterable[Feature]) -> tuple[str, str]:
 def stage(feature: Feature, parent: Path) -> None:
     """Copy a feature with the modes that the format gives it, whatever the user's umask."""
     for name, entry in {".": FeatureFile("directory"), **feature.files}.items():
-        source, target = feature.folder / name, parent / feature.name / name
+        source, target = entry.source or feature.folder / name, parent / feature.name / name
         if entry.kind == "link":
             target.symlink_to(entry.content)
             continue
@@ -118,7 +122,7 @@ def _load(folder: Path, known: Iterable[str]) -> Feature:
         folder=folder,
         includes=relations.include,
         excludes=relations.exclude,
-        files=dict(sorted(_entries(folder))),
+        files=dict(sorted((_modules(document, info) | dict(_entries(folder))).items())),
         packages=parsed("pkg.include", parse_packages),
         unwanted_packages=parsed("pkg.exclude", parse_packages),
         stat_rules=parsed("file.include.stat", parse_stat_rules),
@@ -160,6 +164,21 @@ def _entries(folder: Path) -> Iterator[tuple[str, FeatureFile]]:
             yield name, FeatureFile("executable" if executable else "file", sha256_of_file(path))
         else:
             raise InputError(f"{shown(path)} is not a file, folder or link", "Remove it.")
+
+
+def _modules(document: Document, info: _Info) -> dict[str, FeatureFile]:
+    """The files of `pipeline.node` that a feature ships, as if they were in its folder."""
+    files = {}
+    for index, pattern in enumerate(info.gpubake_modules):
+        is_pattern = re.fullmatch(r"(\w+/)*(\w+|\*)\.py", pattern)
+        if not (modules := is_pattern and shipped.node_modules(pattern)):
+            message = f"{pattern!r} names no file of pipeline/node"
+            raise document.error(("gpubake_modules", index), message, "Write one such as gpus.py.")
+        for module in modules:
+            name = _LIBRARY / module.relative_to(shipped.IMPORT_ROOT)
+            files |= {str(parent): FeatureFile("directory") for parent in name.parents[:-1]}
+            files[str(name)] = FeatureFile("file", sha256_of_file(module), module)
+    return files
 
 
 def _script(path: Path) -> bytes:
