@@ -168,7 +168,7 @@ def _entries(folder: Path) -> Iterator[tuple[str, FeatureFile]]:
 
 def _modules(document: Document, info: _Info) -> dict[str, FeatureFile]:
     """The files of `pipeline.node` that a feature ships, as if they were in its folder."""
-    files = {}
+    files: dict[str, FeatureFile] = {}
     for index, pattern in enumerate(info.gpubake_modules):
         is_pattern = re.fullmatch(r"(\w+/)*(\w+|\*)\.py", pattern)
         if not (modules := is_pattern and shipped.node_modules(pattern)):

@@ -1,0 +1,5 @@
+import sys
+
+from pipeline.node.autodriver.service import main
+
+sys.exit(main())

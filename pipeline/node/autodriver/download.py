@@ -1,0 +1,45 @@
+"""Fetches one document from a store."""
+
+import base64
+import time
+import urllib.request
+from http.client import HTTPException, HTTPResponse
+from urllib.error import HTTPError
+
+from pipeline.node.autodriver.addresses import Login
+from pipeline.node.autodriver.errors import PickError
+
+MAX_BYTES = 64 << 20
+# A node that has a driver already should not wait long for a store that is down.
+SILENCE_SECONDS = 20
+TOTAL_SECONDS = 120
+
+
+def download(url: str, login: Login | None) -> bytes:
+    request = urllib.request.Request(url, headers={"Cache-Control": "no-cache"})
+    if login:
+        secret = base64.b64encode(f"{login.user}:{login.password}".encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    try:
+        with urllib.request.urlopen(request, timeout=SILENCE_SECONDS) as response:
+            return _body(url, response)
+    except HTTPError as error:
+        error.close()
+        part = "user and password" if error.code in (401, 403) else "address"
+        raise PickError(f"{url}: HTTP {error.code}; check the {part} in `manifest`") from None
+    except (OSError, HTTPException, ValueError) as error:
+        cause = getattr(error, "reason", error)
+        raise PickError(f"cannot fetch {url}: {cause}; check the node's way there") from None
+
+
+def _body(url: str, response: HTTPResponse) -> bytes:
+    content, deadline = bytearray(), time.monotonic() + TOTAL_SECONDS
+    while chunk := response.read1(1 << 16):
+        content += chunk
+        if len(content) > MAX_BYTES:
+            raise PickError(f"{url} is past the limit of {MAX_BYTES >> 20} MiB; prune the store")
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"it takes more than {TOTAL_SECONDS} s")
+    if response.length:
+        raise ConnectionError("the answer was cut short")
+    return bytes(content)

@@ -1,0 +1,77 @@
+"""Opens the manifest's DSSE envelope. The node's own openssl checks the signature."""
+
+import base64
+import hashlib
+import json
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from pipeline.node.autodriver.errors import PickError
+
+_PAYLOAD_TYPE = "application/vnd.gpubake.manifest.v1+json"
+_MAX_SIGNATURES = 16
+_PEM = re.compile(r"-----BEGIN PUBLIC KEY-----(.*)-----END PUBLIC KEY-----", re.S)
+# The algorithm identifier of a key on P-256.
+_P256 = bytes.fromhex("301306072a8648ce3d020106082a8648ce3d030107")
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    der: bytes
+
+    @classmethod
+    def parse(cls, pem: str) -> "PublicKey":
+        with suppress(ValueError):
+            if match := _PEM.fullmatch(pem):
+                der = _decode("".join(match[1].split()))
+                if der[2:].startswith(_P256) and len(der) == 2 + der[1]:
+                    return cls(der)
+        raise ValueError("has one that is not a P-256 public key in PEM; use a signing.pub")
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.der).hexdigest()
+
+
+def unseal(name: str, envelope: bytes, keys: Sequence[PublicKey]) -> bytes:
+    """The payload, if one of `keys` signed it."""
+    try:
+        document = json.loads(envelope)
+        payload, found_type = _decode(document["payload"]), document["payloadType"]
+        signatures = [str(entry["sig"]) for entry in document["signatures"][:_MAX_SIGNATURES]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise PickError(f"{name} is not a DSSE envelope; set `manifest` to a store") from None
+    if found_type != _PAYLOAD_TYPE:
+        raise PickError(f"{name} holds {found_type!r:.80}, not {_PAYLOAD_TYPE}")
+    signed = f"DSSEv1 {len(_PAYLOAD_TYPE)} {_PAYLOAD_TYPE} {len(payload)} ".encode() + payload
+    if not any(_accepts(key, sig, signed) for key, sig in product(keys, signatures)):
+        raise PickError(
+            f"{name} has no valid signature by key {' or '.join(key.id[:12] for key in keys)}; "
+            "it was changed, or signed with another key, which `public_keys` can name"
+        )
+    return payload
+
+
+def _accepts(key: PublicKey, signature: str, content: bytes) -> bool:
+    try:
+        files = {"key": key.der, "signature": _decode(signature)}
+    except ValueError:
+        return False
+    command = ["openssl", "dgst", "-sha256", "-keyform", "DER", "-verify", "key"]
+    command += ["-signature", "signature"]
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        done = subprocess.run(command, input=content, cwd=folder, capture_output=True)
+    return done.returncode == 0
+
+
+def _decode(text: str) -> bytes:
+    """DSSE allows both alphabets."""
+    return base64.b64decode(text, altchars=b"-_", validate=True)

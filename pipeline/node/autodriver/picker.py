@@ -1,0 +1,60 @@
+"""From the settings, the store and the node's memory to one installer."""
+
+from dataclasses import dataclass
+
+from pipeline.node.autodriver.addresses import Repository
+from pipeline.node.autodriver.choice import Choice, Kept, Wish, choose
+from pipeline.node.autodriver.download import download
+from pipeline.node.autodriver.envelope import unseal
+from pipeline.node.autodriver.errors import PickError, say
+from pipeline.node.autodriver.memory import MEMORY, Memory
+from pipeline.node.autodriver.release import Image, Release
+from pipeline.node.autodriver.settings import SETTINGS, Settings
+from pipeline.node.driver.machine import Machine
+
+
+@dataclass(frozen=True)
+class Pick:
+    settings: Settings
+    release: Release
+    choice: Choice
+    memory: Memory
+
+    def repository(self) -> Repository:
+        try:
+            return self.settings.repository or Repository.parse(self.release.registry or "")
+        except ValueError:
+            raise PickError(
+                "the manifest names no registry; set `registry`, or publish with --registry"
+            ) from None
+
+    def keep(self) -> None:
+        self.memory.keep(Kept(self.choice.offer.digest, self.settings.pin))
+
+
+def pick(machine: Machine) -> Pick:
+    settings, memory = Settings.read(machine.root / SETTINGS), Memory(machine.root / MEMORY)
+    release = _newest_release(settings, Image.read(machine), memory)
+    wish = Wish(machine.gpus(), machine.kernel(), settings.channel, settings.pin)
+    return Pick(settings, release, choose(release, wish, memory.kept()), memory)
+
+
+def _newest_release(settings: Settings, image: Image, memory: Memory) -> Release:
+    """A store that is refused counts as one that is down."""
+    known, url = memory.release(image), f"{settings.store.url}/manifest.dsse.json"
+    try:
+        payload = unseal(url, download(url, settings.store.login), settings.keys)
+        release = Release.parse(url, payload, image)
+        if known and release.serial < known.serial:
+            raise PickError(
+                f"{url} has serial {release.serial}, and this node has seen {known.serial}; "
+                "bring that store up to date"
+            )
+    except PickError as error:
+        if not known:
+            raise
+        say(f"warning: {error}. Going on with serial {known.serial}, from before")
+        return known
+    if release != known:
+        memory.accept(payload)
+    return release

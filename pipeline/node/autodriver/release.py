@@ -1,0 +1,101 @@
+"""What a manifest offers to one image."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.node.autodriver.errors import PickError
+from pipeline.node.driver.fit import Installer
+from pipeline.node.driver.machine import Machine
+from pipeline.node.gpus import Gpu
+
+# From the least trusted to the most.
+CHANNELS = ("deprecated", "preview", "supported")
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    id: str
+
+    @classmethod
+    def read(cls, machine: Machine) -> "Image":
+        fields = dict(re.findall(r'^(\w+)="?([^"\n]*)', machine.read("etc/os-release"), re.M))
+        try:
+            name = fields["IMAGE_ID"]
+            return cls(name, f"{name}-{fields['VARIANT_ID']}-{fields['IMAGE_VERSION']}")
+        except KeyError as missing:
+            raise PickError(f"/etc/os-release lacks {missing}, which names the image") from None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One published pair of the image."""
+
+    installer: Installer
+    revision: int
+    digest: str
+    channel: str
+    withdrawn_because: str | None
+
+    @property
+    def version(self) -> str:
+        return self.installer.driver + (f"-r{self.revision}" if self.revision > 1 else "")
+
+
+@dataclass(frozen=True)
+class Release:
+    image: Image
+    serial: int
+    registry: str | None
+    offers: tuple[Offer, ...]
+
+    @classmethod
+    def parse(cls, name: str, payload: bytes, image: Image) -> "Release":
+        try:
+            data = json.loads(payload)
+            if data["schema"] != 1:
+                raise PickError(
+                    f"{name} has schema {data['schema']}, and this node reads 1; use a newer image"
+                )
+            # One key may sign several stores, and their serials have nothing to do with each other.
+            if data["name"] != image.name:
+                raise PickError(
+                    f"{name} is the manifest of {data['name']}, and this node is a {image.name}; "
+                    "set `manifest` to that store"
+                )
+            offers = tuple(_offers(data, image))
+            return cls(image, int(data["serial"]), data.get("registry"), offers)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise PickError(f"{name} is not a published manifest: {error!r:.80}") from None
+
+
+def _offers(data: Any, image: Image) -> Iterator[Offer]:
+    installers = {entry["id"]: entry for entry in data["installers"]}
+    tables = {entry["version"]: entry["gpus"] for entry in data["drivers"]}
+    for pair in data["pairs"]:
+        is_out = pair["status"] == "built" and pair.get("channel") in CHANNELS
+        if is_out and pair["image"] == image.id:
+            entry, withdrawal = installers[pair["installer"]], pair.get("withdrawal")
+            if not re.fullmatch(r"sha256:[0-9a-f]{64}", entry["digest"]):
+                raise ValueError(f"the digest of {entry['id']}")
+            yield Offer(
+                _installer(entry, tables[pair["driver"]]),
+                int(entry["revision"]),
+                entry["digest"],
+                pair["channel"],
+                withdrawal["reason"] if withdrawal else None,
+            )
+
+
+def _installer(entry: Any, table: Any) -> Installer:
+    """The driver's table covers all its revisions, and this installer may have fewer types."""
+    own = entry["module_types"]
+    gpus: dict[str, Gpu] = {}
+    for row in table:
+        first = gpus.get(row["pci_id"]) or Gpu(row["pci_id"], row["name"], ())
+        if kinds := tuple(k for k in own if k in (*first.module_types, *row["module_types"])):
+            gpus[first.pci_id] = Gpu(first.pci_id, first.name, kinds)
+    return Installer(entry["driver"], entry["kernel"], tuple(own), gpus, {})

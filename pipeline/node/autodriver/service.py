@@ -1,0 +1,78 @@
+"""The life of gpubake-autodriver.service. The kubelet starts when this says that it is ready."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from pipeline.node.autodriver import containerd, installer
+from pipeline.node.autodriver.errors import PickError, say
+from pipeline.node.autodriver.picker import pick
+from pipeline.node.autodriver.settings import SETTINGS
+from pipeline.node.driver.errors import DriverError
+from pipeline.node.driver.machine import Machine
+
+
+def main(machine: Machine | None = None) -> int:
+    machine = machine or Machine()
+    if not machine.gpus():
+        _report("this node has no NVIDIA GPU, so there is nothing to do", is_ready=True)
+        return 0
+    if not (machine.root / SETTINGS).exists():
+        _report(f"the user data wrote no /{SETTINGS}, so no driver is installed", is_ready=True)
+        return 0
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # It never gives up, as a failed unit would let the kubelet start without GPUs.
+    for pause in _pauses():
+        with ExitStack() as stack:
+            try:
+                running = _bring_up(machine, stack)
+            except (PickError, DriverError, OSError) as error:
+                _report(f"error: {error}. Trying again in {pause} s")
+            else:
+                while not running.has_ended(60):
+                    pass
+                break
+        time.sleep(pause)
+    _report("error: the installer has ended, and systemd will start another")
+    return 1
+
+
+def _bring_up(machine: Machine, stack: ExitStack) -> installer.Running:
+    picked = pick(machine)
+    offer, kind = picked.choice.offer, picked.choice.module_type
+    driver = f"driver {offer.version} with {kind} modules"
+    _report(f"{driver}, of serial {picked.release.serial}: {picked.choice.why}")
+    if not (image := containerd.local_image(offer.digest)):
+        repository = picked.repository()
+        _report(f"pulling {repository.reference}@{offer.digest}")
+        image = containerd.pull(repository, offer.digest, picked.settings.registry_login)
+
+    running = stack.enter_context(installer.started(image, kind))
+    running.await_ready(machine)
+    picked.keep()
+    _report(f"{driver} is ready", is_ready=True)
+    # No reason to take a working driver down. The next start tries again.
+    with suppress(PickError):
+        containerd.remove_images_but(image)
+    return running
+
+
+def _pauses() -> Iterator[int]:
+    yield from (5, 10, 20, 40)
+    while True:
+        yield 60
+
+
+def _report(text: str, is_ready: bool = False) -> None:
+    """To the journal, and to `systemctl status`."""
+    line = " ".join(text.split())
+    say(line)
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        message = f"STATUS={line[:900]}" + ("\nREADY=1" if is_ready else "")
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.sendto(message.encode(), address.replace("@", "\0", 1))
