@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pipeline.cli.display import print_json, print_table
 from pipeline.model.errors import InputError
-from pipeline.pools.audit import Audit, PackageReport, PoolReport, Upgrade
+from pipeline.pools.audit import Audit, PoolReport, Upgrade
+from pipeline.pools.audit_packages import PackageReport
 from pipeline.pools.fleet_list import MAX_BYTES, NodeObject, parse_node_list
 from pipeline.project.reading import read_bytes, shown
 
@@ -49,7 +50,7 @@ def _row(pool: PoolReport) -> list[str]:
         pool.status,
         str(sum(len(group.nodes) for group in groups)),
         _some(group.gpu for group in groups),
-        _some(group.os_version or "other" for group in groups),
+        _some(group.os_version or ("unknown" if group.adopted else "other") for group in groups),
         _some(group.driver for group in groups),
     ]
 
@@ -77,8 +78,9 @@ def _show_upgrade(upgrade: Upgrade) -> None:
 
 def _show_package(package: PackageReport) -> None:
     print(f"\n{package.package}: {package.status}")
-    if package.similar_names:
-        print(f"No SBOM has that name. Did you mean {_some(package.similar_names)}?")
+    if package.is_in_no_sbom:
+        guess = f" Did you mean {_some(package.similar_names)}?" if package.similar_names else ""
+        print(f"No SBOM of these nodes has that name.{guess}")
     for pool in package.pools:
         print(f"  {_plain(pool.name)}: {pool.status}, {_named(pool.nodes)}")
         for reason in pool.reasons:
@@ -86,7 +88,9 @@ def _show_package(package: PackageReport) -> None:
     if package.fixed_in:
         print(f"Not affected, and on offer: {_some(package.fixed_in)}")
     elif package.status == "affected":
-        print("Nothing in the channel is known to have another version.")
+        print("Nothing in the channel is known to be without it.")
+    if package.is_in_image:
+        print("It is baked into the image, so a fix replaces the nodes. --upgrade-to checks that.")
 
 
 def _named(nodes: Sequence[str]) -> str:

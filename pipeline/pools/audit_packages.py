@@ -1,84 +1,97 @@
-"""Which images and installers hold a version of a package, by their SBOMs."""
+"""Which pools run a version of a package, and what is on offer without it."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
 
-from pydantic import BaseModel, Field, ValidationError
+from pipeline.model.manifest import Channel, Image, Installer, Manifest
+from pipeline.model.targets import built_targets, images_of, installers_of
+from pipeline.model.versions import numbers_of
+from pipeline.pools.audit_identity import Identity
+from pipeline.pools.audit_query import PackageQuery
+from pipeline.pools.audit_sboms import Exposure, Sboms, Sighting, loaded_driver, worst_exposure
+from pipeline.pools.fleet import Group
 
-from pipeline.model.manifest import Image, Installer
-from pipeline.pools.audit_query import Component, PackageQuery
-from pipeline.remote.stores.base import AbsentError, ChangedError, Store
-
-# From the best to the worst.
-Exposure = Literal["not-installed", "not-affected", "unknown", "affected"]
-
-
-def worst_exposure(exposures: Iterable[Exposure]) -> Exposure:
-    return max(exposures, key=get_args(Exposure).index, default="not-installed")
+Members = Sequence[tuple[Group, Identity]]
 
 
 @dataclass(frozen=True)
-class Sighting:
+class PoolExposure:
+    name: str
     status: Exposure
-    reasons: tuple[str, ...] = ()
+    reasons: tuple[str, ...]
+    nodes: tuple[str, ...]
 
 
-class _Sbom(BaseModel):
-    components: list[Component] = Field(min_length=1)
+@dataclass(frozen=True)
+class PackageReport:
+    package: str
+    status: Exposure
+    pools: tuple[PoolExposure, ...]
+    is_in_image: bool
+    fixed_in: tuple[str, ...]
+    is_in_no_sbom: bool
+    similar_names: tuple[str, ...]
 
 
-class Sboms:
-    """Reads each once, and only when it is asked about."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._read: dict[str, Sequence[Component] | str] = {}
-
-    def look_for(self, query: PackageQuery, artifact: Image | Installer) -> Sighting:
-        if artifact.id not in self._read:
-            self._read[artifact.id] = self._components(artifact)
-        if not isinstance(components := self._read[artifact.id], str):
-            return _sighting(query, artifact, components)
-        # The manifest can show that a version is there, but only an SBOM that none is.
-        stated = _sighting(query, artifact, _stated_by_manifest(artifact))
-        if stated.status == "affected":
-            return stated
-        return Sighting("unknown", (components, *stated.reasons))
-
-    def near_names(self, name: str) -> list[str]:
-        lists = (entry for entry in self._read.values() if not isinstance(entry, str))
-        known = {known for components in lists for entry in components for known in entry.names}
-        return difflib.get_close_matches(name, sorted(known), n=3, cutoff=0.7)
-
-    def _components(self, artifact: Image | Installer) -> Sequence[Component] | str:
-        """Or why they cannot be had."""
-        if not artifact.sbom:
-            return f"{artifact.id} has no SBOM"
-        try:
-            return _Sbom.model_validate_json(self._store.document(artifact.sbom)).components
-        except (AbsentError, ChangedError) as error:
-            return error.message
-        except ValidationError:
-            return f"{self._store.name_of(artifact.sbom.file)} lists no CycloneDX components"
-
-
-def _sighting(
-    query: PackageQuery, artifact: Image | Installer, components: Iterable[Component]
-) -> Sighting:
-    exposures: dict[bool | None, Exposure] = {
-        True: "affected",
-        False: "not-affected",
-        None: "unknown",
+def package_report(
+    query: PackageQuery,
+    pools: Mapping[str, Members],
+    sboms: Sboms,
+    manifest: Manifest,
+    channel: Channel,
+) -> PackageReport:
+    reports = tuple(_pool(name, members, query, sboms) for name, members in pools.items())
+    affected = {
+        (type(artifact), artifact.flavor if isinstance(artifact, Image) else None)
+        for members in pools.values()
+        for _, identity in members
+        for artifact in identity.artifacts()[0]
+        if sboms.look_for(query, artifact).status == "affected"
     }
-    found = {c: exposures[query.takes_in(c)] for c in components if query.name in c.names}
-    status = worst_exposure(found.values())
-    held = ", ".join(f"{c.name} {c.version}".strip() for c in found if found[c] == status)
-    return Sighting(status, (f"{artifact.id} has {held}",) if held else ())
+    fixed_in = tuple(
+        artifact.id
+        for artifact in _on_offer(manifest, channel)
+        if (type(artifact), artifact.flavor if isinstance(artifact, Image) else None) in affected
+        and sboms.look_for(query, artifact).status in ("not-affected", "not-installed")
+    )
+    is_absent = sboms.all_lack(query.name)
+    return PackageReport(
+        package=str(query),
+        status=worst_exposure(report.status for report in reports),
+        pools=reports,
+        is_in_image=any(kind is Image for kind, _ in affected),
+        fixed_in=fixed_in,
+        is_in_no_sbom=is_absent,
+        similar_names=tuple(sboms.near_names(query.name)) if is_absent else (),
+    )
 
 
-def _stated_by_manifest(artifact: Image | Installer) -> list[Component]:
-    if isinstance(artifact, Installer):
-        return [Component(name="nvidia-driver", version=artifact.driver)]
-    return [Component(name="nvidia-container-toolkit", version=artifact.toolkit)]
+def _pool(name: str, members: Members, query: PackageQuery, sboms: Sboms) -> PoolExposure:
+    seen = [
+        (sighting, group.nodes)
+        for group, identity in members
+        for sighting in _sightings(identity, query, sboms)
+    ]
+    status = worst_exposure(sighting.status for sighting, _ in seen)
+    told = (sighting for sighting, _ in seen if sighting.status in (status, "unknown"))
+    reasons = dict.fromkeys(reason for sighting in told for reason in sighting.reasons)
+    nodes = {node for sighting, nodes in seen if sighting.status == status for node in nodes}
+    return PoolExposure(name, status, tuple(reasons), tuple(sorted(nodes)))
+
+
+def _sightings(identity: Identity, query: PackageQuery, sboms: Sboms) -> Iterator[Sighting]:
+    artifacts, gap = identity.artifacts()
+    if gap:
+        told = loaded_driver(query, identity.traits.loaded_driver)
+        yield told if told.status != "not-installed" else Sighting("unknown", (gap,))
+    for artifact in artifacts:
+        sighting = sboms.look_for(query, artifact)
+        if sighting.status == "affected" and len(identity.os_versions) > 1:
+            sighting = Sighting("affected", (*identity.guesses(), *sighting.reasons))
+        yield sighting
+
+
+def _on_offer(manifest: Manifest, channel: Channel) -> list[Image | Installer]:
+    targets = [t for t in built_targets(manifest) if t.is_in(channel) and not t.pair.withdrawal]
+    targets.sort(key=lambda target: numbers_of(target.pair.os_version), reverse=True)
+    return [*images_of(targets), *installers_of(targets)]

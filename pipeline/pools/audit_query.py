@@ -25,9 +25,11 @@ class Component(BaseModel, frozen=True):
 
     @property
     def names(self) -> set[str]:
-        """Debian's advisories name the source package."""
-        sources = parse_qs(self.purl.partition("?")[2]).get("upstream", [])
-        return {name.lower() for name in (self.name, *sources)}
+        """Debian's advisories name the source package, and Go's the module."""
+        address, _, qualifiers = self.purl.partition("?")
+        sources = parse_qs(qualifiers).get("upstream", [])
+        modules = re.findall(r"^pkg:golang/([^@]+)", address)
+        return {name.lower() for name in (self.name, *sources, *modules)}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pipeline.model.errors import InputError, suggest
 from pipeline.pools.fleet_list import NodeObject
 from pipeline.pools.hardware import Hardware
+from pipeline.pools.labels import DRIVER, POOL
 from pipeline.pools.request import Request
 
 # The first that a node has names its pool.
@@ -20,7 +21,7 @@ POOL_LABELS = (
     "alpha.eksctl.io/nodegroup-name",
     "cloud.google.com/gke-nodepool",
     "kubernetes.azure.com/agentpool",
-    "gpubake/pool",
+    POOL,
 )
 _TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 # People and providers write these, and not only for NVIDIA's GPUs.
@@ -46,6 +47,7 @@ class Traits:
     system: str
     image_name: str | None
     os_version: str | None
+    is_from_pools: bool
     instance_type: str | None
     features: tuple[str, ...]
     has_gpu: bool
@@ -101,7 +103,7 @@ def _traits(node: NodeObject) -> Traits:
     devices = [match for match in map(_PCI_LABEL.fullmatch, labels) if match]
     accelerator = _first(labels, _ACCELERATOR_LABELS)
     product = node.metadata.labels.get("nvidia.com/gpu.product")
-    wanted, loaded = labels.get("gpubake/driver"), _loaded_driver(labels)
+    wanted, loaded = labels.get(DRIVER), _loaded_driver(labels)
     signs = (
         *(devices, product, wanted, loaded),
         "nvidia" in (accelerator or ""),
@@ -117,6 +119,7 @@ def _traits(node: NodeObject) -> Traits:
         system=system.osimage,
         image_name=labels.get("gpubake/image"),
         os_version=labels.get("gpubake/os-version"),
+        is_from_pools=POOL in labels,
         instance_type=_first(node.metadata.labels, _TYPE_LABELS),
         features=tuple(name for name, key in _FEATURE_LABELS.items() if key in labels),
         has_gpu=any(signs),

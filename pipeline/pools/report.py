@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections import Counter
 from datetime import UTC, datetime
 from functools import cache
@@ -15,6 +14,7 @@ from pipeline.model.repository import Repository
 from pipeline.pools.fleet_verdict import Grade
 from pipeline.pools.report_filter import filter_of
 from pipeline.pools.report_grid import Grid, grids_of
+from pipeline.pools.report_markdown import as_markdown, code_span
 from pipeline.project import shipped
 
 _FOLDER = shipped.IMAGES / "report"
@@ -49,13 +49,13 @@ def _template(name: str) -> Template:
     environment = Environment(
         loader=FileSystemLoader(_FOLDER),
         autoescape=is_html,
-        finalize=None if is_html else _as_markdown,
+        finalize=None if is_html else as_markdown,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(utc=_utc, code=_code_span)
+    environment.filters.update(utc=_utc, code=code_span)
     return environment.get_template(name)
 
 
@@ -76,7 +76,7 @@ def _facts(manifest: Manifest, registry: Repository | None, grids: list[Grid]) -
         "ended": {
             driver.version
             for driver in manifest.drivers
-            if as_of and driver.end_of_life and driver.end_of_life < as_of.astimezone(UTC).date()
+            if as_of and driver.end_of_life and driver.end_of_life <= as_of.astimezone(UTC).date()
         },
     }
 
@@ -87,24 +87,3 @@ def _utc(time: datetime) -> str:
 
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
-
-
-class _Markdown(str):
-    """Needs no more escaping."""
-
-
-def _as_markdown(value: object) -> str:
-    """Every value in the template passes through here, so a reason can be nothing but text."""
-    if isinstance(value, _Markdown):
-        return value
-    return re.sub(r"[\\`*_\[\]<>|&~!$#@]|:(?=/)|(?<=www)\.", r"\\\g<0>", _one_line(value))
-
-
-def _code_span(value: str) -> str:
-    """No escape works inside a code span, so text that could end one is not put in one."""
-    text = _one_line(value)
-    return _Markdown(f"`{text}`") if re.fullmatch(r"[^`|\\]+", text) else text
-
-
-def _one_line(value: object) -> str:
-    return " ".join(str(value).split())

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.model.errors import InputError
 from pipeline.model.naming import installer_tag
 from pipeline.pools.audit import Questions, audit
 from pipeline.pools.fleet import groups_of
@@ -20,6 +21,7 @@ from tests.support.fleets import (
     node,
     node_list,
     on_t4,
+    self_picking,
     sha256,
     withdrawn,
 )
@@ -44,6 +46,7 @@ def told(pools):
     [
         ({}, "covered", "passed on T4"),
         ({"driver": f"{NEW}-r2"}, "untested", "never passed on Turing"),
+        ({"driver": f"{NEW}-r2"}, "untested", "is only in the preview channel"),
         ({"machine": "g5.xlarge"}, "untested", "never passed on Ampere"),
         ({"machine": "p5.48xlarge"}, "untested", "no fabric manager"),
         ({"machine": "p2.xlarge"}, "impossible", "Kepler ends with branch 470"),
@@ -145,6 +148,44 @@ def test_an_upgrade(traits, version, safe, reason):
     result = audited(node("a", **traits), upgrade_to=version)
     assert (result.upgrade.safe, result.ok) == (safe, safe)
     assert reason in told(result.upgrade.pools)[1]
+
+
+def test_without_node_feature_discovery_the_kernel_tells_the_os_version():
+    status, reasons = told(audited(self_picking("a", "13.1.0", {LOADED: NEW})).pools)
+    assert (status, "by its kernel that is 13.1.0" in reasons) == ("withdrawn", True)
+    (pool,) = audited(self_picking("a", "13.3.0", {LOADED: NEW})).pools
+    assert (pool.status, pool.groups[0].os_version) == ("covered", "13.3.0")
+    assert (
+        f"still run gpu-node-aws-gardener-amd64-13.1.0 with {NEW}"
+        in (told(audited(self_picking("a", "13.1.0")).pools)[1])
+    )
+    assert "no image has its kernel" in told(audited(self_picking("a", "12.0.0")).pools)[1]
+
+    release = Release().built("13.2.0", NEW, on_t4()).built("13.3.0", NEW, **withdrawn())
+    release.image("13.3.0", kernel=kernel_of("13.2.0"))
+    (pool,) = audited(self_picking("a", "13.2.0"), manifest=release.manifest()).pools
+    assert (pool.status, pool.groups[0].os_version) == ("withdrawn", None)
+    assert "13.2.0 or 13.3.0" in told([pool])[1]
+
+
+def test_a_node_that_picks_its_driver_picks_again_after_an_upgrade():
+    picking = {"flavor": "aws-autodriver"}
+    release = Release().built("13.1.0", OLD, **picking).built("13.1.0", NEW, **picking)
+    release.built("13.2.0", NEW, on_t4(), **picking).built("13.3.0", OLD, **picking)
+    release.built("13.1.0", OLD, flavor="aws").built("13.2.0", NEW, flavor="aws")
+
+    def after(version, one):
+        return told(audited(one, manifest=release.manifest(), upgrade_to=version).upgrade.pools)
+
+    assert after("13.2.0", self_picking("a", "13.1.0", {LOADED: OLD}))[0] == "covered"
+    assert after("13.2.0", node("a", os_version="13.1.0", driver=OLD))[0] == "impossible"
+    status, reasons = after("13.3.0", self_picking("a", "13.1.0", {LOADED: NEW}))
+    assert (status, "more CUDA" in reasons) == ("impossible", True)
+
+
+def test_an_upgrade_of_no_gpu_node_is_not_called_safe():
+    with pytest.raises(InputError, match="no node in the list has an NVIDIA GPU"):
+        audited(node("a", machine="m5.large", **STOCK), upgrade_to="13.3.0")
 
 
 @settings(max_examples=30)

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from pipeline.model.digests import Blob
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import File
+from pipeline.model.sbom import driver_component, toolkit_component
 from pipeline.pools.audit_query import Component, PackageQuery
 from tests.support.files import write
-from tests.support.fleets import NEW, Release, node, node_list
+from tests.support.fleets import NEW, OLD, Release, node, node_list
 
 TOOLKIT = "nvidia-container-toolkit"
 
@@ -87,9 +88,15 @@ def ask(gpubake, here):
 
     release = Release()
     for version, toolkit in (("13.2.0", "1.19.1"), ("13.3.0", "1.20.2")):
-        contents = (go(TOOLKIT, toolkit), deb("libssl3t64", "3.5.1-1", "&upstream=openssl"))
+        contents = (
+            toolkit_component(toolkit),
+            go("golang.org/x/sys", "v0.30.0"),
+            deb("libssl3t64", "3.5.1-1", "&upstream=openssl"),
+        )
         release.built(version, NEW).image(version, toolkit=toolkit, sbom=sbom(version, *contents))
         release.installer(version, NEW, sbom=sbom(f"i{version}", deb("kmod", "34-1")))
+    release.built("13.3.0", OLD).installer("13.3.0", OLD, sbom=sbom("old", driver_component(OLD)))
+    release.built("13.3.0", NEW, flavor="kvm").image("13.3.0", "kvm", sbom=sbom("kvm", *contents))
     release.save(here / "dist")
     nodes = [
         node("old", "mixed"),
@@ -116,12 +123,26 @@ def test_a_toolkit_advisory_names_pools_nodes_and_the_fix(ask):
     assert report["fixed_in"] == ["gpu-node-aws-gardener-amd64-13.3.0"]
     assert "mixed: affected, 1 node (old)" in ask(f"{TOOLKIT}<1.20", flags=())
     assert ask(f"{TOOLKIT}<1.19")[0] == 0
+    assert ask(f"github.com/NVIDIA/{TOOLKIT}<v1.20")[1] == pools
+
+
+def test_only_a_package_of_the_image_means_new_nodes(ask):
+    assert "a fix replaces the nodes" in ask(f"{TOOLKIT}<1.20", flags=())
+    assert "replaces the nodes" not in ask("kmod", flags=())
+
+
+def test_a_node_that_names_no_driver_may_run_any_that_fits(ask):
+    t4, h100 = (node(m, m, m, "13.3.0", None) for m in ("g4dn.xlarge", "p5.4xlarge"))
+    _, pools, _ = ask("nvidia-driver<535", t4, h100)
+    assert (pools["g4dn.xlarge"], pools["p5.4xlarge"]) == ("affected", "not-installed")
 
 
 def test_source_packages_and_installers_count(ask):
     assert set(ask("openssl<3.5.2")[1].values()) == {"affected"}
     assert ask("kmod")[1] == {"cpu": "not-installed", "fresh": "affected", "mixed": "affected"}
     assert "Did you mean libssl3t64" in ask("libssl3", flags=())
+    assert "Did you mean golang.org/x/sys" in ask("x/sys", flags=())
+    assert "No SBOM of these nodes has that name.\n" in ask("xz", flags=())
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_text("{}")])
@@ -139,3 +160,10 @@ def test_what_is_not_from_the_manifest_is_unknown(ask):
     foreign = node("f", "foreign", driver="580.95.05")
     code, pools, _ = ask("openssl<3", stock, foreign)
     assert (code, pools["stock"], pools["foreign"]) == (1, "unknown", "unknown")
+
+
+def test_a_driver_from_elsewhere_is_judged_by_the_version_that_is_loaded(ask):
+    loaded = {"nvidia.com/cuda.driver-version.full": "580.65.06"}
+    stock = node("s", "stock", os_version=None, driver=None, labels=loaded)
+    assert ask("nvidia-driver>=580,<580.95.05", stock)[1]["stock"] == "affected"
+    assert ask("nvidia-driver<580", stock)[1]["stock"] == "not-affected"

@@ -180,5 +180,12 @@ def node(name, pool="train", machine="g4dn.xlarge", os_version="13.2.0", driver=
     }
 
 
+def self_picking(name, os_version, labels=None):
+    """As `pools --for device-plugin` labels it, in a cluster with no Node Feature Discovery."""
+    absent = ("gpubake/image", "gpubake/os-version", "worker.gardener.cloud/pool")
+    own = dict.fromkeys(absent) | {"gpubake/pool": "picking"} | (labels or {})
+    return node(name, os_version=os_version, driver=None, labels=own)
+
+
 def node_list(*nodes):
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": nodes}, indent=4)

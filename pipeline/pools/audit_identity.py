@@ -1,0 +1,130 @@
+"""Which images and installers of a manifest a node may be running.
+
+A node does not tell its flavor, and may not tell its OS version, driver or revision.
+"""
+
+from collections.abc import Sequence
+
+from pipeline.model.manifest import Image, Installer, Manifest, Pair
+from pipeline.model.naming import image_id
+from pipeline.model.targets import Target, built_targets, installers_of
+from pipeline.model.versions import numbers_of, starts_with
+from pipeline.pools.audit_finding import Finding
+from pipeline.pools.cluster import AUTODRIVER
+from pipeline.pools.fleet import Traits
+from pipeline.pools.hardware import Hardware
+from pipeline.pools.request import features_of
+
+
+class Identity:
+    def __init__(self, manifest: Manifest, hardware: Hardware, traits: Traits) -> None:
+        self.traits = traits
+        self.request = traits.hardware_in(hardware)
+        self.has_gpu = traits.has_gpu or bool(self.request.all_gpus)
+        is_labelled = bool(traits.os_version) or traits.is_from_pools
+        self.is_adopted = is_labelled and traits.image_name in (None, manifest.name)
+        own = [pair for pair in manifest.pairs if traits.arch in ("", pair.arch)]
+        running = [pair for pair in own if self.is_adopted and self._may_run(pair)]
+        self.flavors = self._likeliest({pair.flavor for pair in running or own})
+        pairs = tuple(pair for pair in own if pair.flavor in self.flavors)
+        self.manifest = manifest.model_copy(update={"pairs": pairs})
+        self.targets = built_targets(self.manifest)
+        self.images = [
+            image
+            for image in manifest.images
+            if self._may_run(image)
+            and image.flavor in self.flavors
+            and traits.arch in ("", image.arch)
+        ]
+        self.os_versions = sorted({image.os_version for image in self.images}, key=numbers_of)
+
+    @property
+    def os_version(self) -> str | None:
+        """If it is one of the manifest's, and there is no doubt which."""
+        inferred = self.os_versions[0] if len(self.os_versions) == 1 else None
+        return (self.traits.os_version or inferred) if self.is_adopted else None
+
+    @property
+    def drivers(self) -> list[str]:
+        """The one that the pool asks for, then the loaded one if that is another."""
+        wanted, loaded = self.traits.wanted_driver, self.traits.loaded_driver
+        if wanted and loaded and not starts_with(loaded, wanted.partition("-r")[0]):
+            return [wanted, loaded]
+        if wanted and "." in wanted:
+            return [wanted]
+        return [name] if (name := loaded or wanted) else []
+
+    @property
+    def picks_at_boot(self) -> bool:
+        """`pools` names a driver for every other kind of node."""
+        is_built_to = any(AUTODRIVER in features_of(flavor) for flavor in self.flavors)
+        return not self.traits.wanted_driver and (self.traits.is_from_pools or is_built_to)
+
+    def has_driver(self, target: Target, driver: str) -> bool:
+        """A pool's full version starts a tag, so it means revision 1 unless it names another."""
+        if driver == self.traits.wanted_driver and "." in driver:
+            return target.installer.version == driver
+        return target.has_driver(driver)
+
+    def foreign(self) -> str:
+        system = self.traits.image_name or self.traits.system or "another system"
+        return f"it runs {system}, with no label of an image of this manifest"
+
+    def guesses(self) -> list[str]:
+        if self.traits.os_version or not self.is_adopted:
+            return []
+        versions = " or ".join(self.os_versions)
+        return [f"no label gives its OS version, and by its kernel that is {versions}"]
+
+    def doubt(self) -> Finding | None:
+        """Why its image is not in the manifest, although its labels say so."""
+        traits, images = self.traits, self.images
+        if not images and not traits.os_version:
+            reason = f"no label gives its OS version, and no image has its kernel {traits.kernel}"
+            return Finding("unknown", (reason.strip(),))
+        if not images:
+            version = str(traits.os_version)
+            ids = {image_id(self.manifest.name, f, traits.arch, version) for f in self.flavors}
+            if any(entry.id in ids for entry in self.manifest.pruned):
+                return Finding("withdrawn", (f"OS version {version} was pruned",))
+            return Finding("unknown", (f"the manifest has no image of OS version {version}",))
+        if traits.kernel and all(image.kernel.lower() != traits.kernel for image in images):
+            found = f"it runs kernel {traits.kernel}, and {images[0].id} has {images[0].kernel}"
+            return Finding("unknown", (found,))
+        return None
+
+    def artifacts(self) -> tuple[Sequence[Image | Installer], str | None]:
+        """All of the manifest that the node may be running, and why it may run more than that."""
+        if not self.is_adopted:
+            return (), self.foreign()
+        if doubt := self.doubt():
+            return (), doubt.reasons[0]
+        if not self.has_gpu:
+            return self.images, None
+        own = [target for target in self.targets if target.pair.os_version in self.os_versions]
+        if not self.drivers:
+            fitting = (t for t in own if not (self.request.all_gpus and self.request.misfit(t)))
+            return [*self.images, *installers_of(fitting)], None
+        matches = {name: [t for t in own if self.has_driver(t, name)] for name in self.drivers}
+        chosen = (target for targets in matches.values() for target in targets)
+        absent = next((name for name, targets in matches.items() if not targets), None)
+        gap = f"its driver {absent} is not from the manifest" if absent else None
+        return [*self.images, *installers_of(chosen)], gap
+
+    def _may_run(self, entry: Pair | Image) -> bool:
+        """Without Node Feature Discovery, only the kubelet's kernel hints at the OS version."""
+        if self.traits.os_version:
+            return entry.os_version == self.traits.os_version
+        return entry.kernel.lower() == self.traits.kernel
+
+    def _likeliest(self, flavors: set[str]) -> list[str]:
+        traits = self.traits
+        signs = {*traits.features, *(machine.cloud for machine in self.request.machines)}
+        picks = traits.is_from_pools and not traits.wanted_driver
+
+        def score(flavor: str) -> tuple[int, bool]:
+            features = set(features_of(flavor))
+            return len(signs & features), (AUTODRIVER in features) == picks
+
+        best = max(map(score, flavors), default=None)
+        return [flavor for flavor in sorted(flavors) if score(flavor) == best]
