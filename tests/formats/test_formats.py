@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import jsonschema
 import pytest
 
-from pipeline.model.manifest import Manifest
+from pipeline.model.manifest import Manifest, json_schema
+from pipeline.project import shipped
 from pipeline.project.dist import Dist
 from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
@@ -44,3 +46,9 @@ def test_a_manifest_keeps_fields_that_it_does_not_know(folder):
     later = json.loads((folder / "manifest.json").read_text()) | {"serial": 7}
     later["pairs"][0]["channel"] = "preview"
     assert holds(json.loads(Manifest.model_validate(later).render()), later)
+
+
+def test_the_shipped_schema_is_current_and_takes_the_manifest(folder):
+    schema = json.loads((shipped.MATRICES / "manifest.schema.json").read_text())
+    assert schema == json_schema()
+    jsonschema.validate(json.loads((folder / "manifest.json").read_text()), schema)

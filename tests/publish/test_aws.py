@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -19,6 +20,9 @@ pytestmark = pytest.mark.slow
 BUCKET = "s3://staging/gpu"
 REGIONS = ("--ami-region", "us-east-1", "--ami-region", "eu-west-1")
 NEXT_YEAR = str(datetime.now(UTC).date() + timedelta(days=365))
+WITH_SMALL_VOLUMES = (
+    "import pipeline.remote.amis as amis; amis.BLOCKS_PER_GIB = 2; import pipeline.cli.__main__"
+)
 READS = ("Get", "Head", "List", "Describe")
 
 
@@ -98,6 +102,18 @@ def test_prune_spares_an_ami_in_use_and_that_of_another_store(run, dist, store, 
     assert aws.client("ec2", "eu-west-1").describe_images(Owners=["self"])["Images"] == []
 
 
+def test_the_documented_policy_has_just_the_calls_that_are_made(run, dist, aws):
+    built(dist)
+    aws.faults["CompleteSnapshot"] += [("AccessDeniedException", 403)]
+    run("publish", *REGIONS, expect=3)
+    run("publish", *REGIONS, "--ami-share", "111122223333", "--expires", NEXT_YEAR)
+    run("verify")
+    run("withdraw", "--driver", "550", "--reason", "old")
+    run("prune", "--older-than", "0", "--apply")
+    allowed = re.findall(r'"((?:ec2|ebs):[A-Z]\w+)"', (REPOSITORY / "docs/amis.md").read_text())
+    assert {*aws.calls, "ec2:CreateTags"} - {"sts:GetCallerIdentity"} == set(allowed)
+
+
 def test_a_service_that_ignores_conditions_is_refused(run, dist, aws):
     built(dist)
     aws.honours_conditions = False
@@ -130,7 +146,7 @@ def test_publishers_at_the_same_moment(run, here, aws, registry, place):
     publishers = []
     for driver in drivers:
         built(here / driver, drivers=(driver,))
-        command = [sys.executable, "-m", "pipeline.cli", "publish", "--out", driver, *flags]
+        command = [sys.executable, "-c", WITH_SMALL_VOLUMES, "publish", "--out", driver, *flags]
         publishers.append(
             subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(REPOSITORY)})
         )

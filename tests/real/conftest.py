@@ -34,6 +34,14 @@ def quickstart(tmp_path_factory, shared_cache):
 
 
 @pytest.fixture(scope="session")
+def smoked(quickstart, shared_cache):
+    """The quick start, with real `vm` evidence."""
+    done = build(quickstart.folder, shared_cache, task="smoke")
+    assert done.code == 0, done.output
+    return done
+
+
+@pytest.fixture(scope="session")
 def debian(tmp_path_factory, shared_cache):
     matrix = (shipped.MATRICES / "debian.yaml").read_text()
     built = build(tmp_path_factory.mktemp("debian"), shared_cache, {"matrix.yaml": matrix})

@@ -36,9 +36,7 @@ def copy_of(quickstart, folder, files=None):
     return with_changed_installers(quickstart.dist, pair, folder / "dist", {"copy": files or {}})
 
 
-def test_the_quick_start_gets_vm_evidence(quickstart, shared_cache):
-    smoked = build(quickstart.folder, shared_cache, task="smoke")
-    assert smoked.code == 0, smoked.output
+def test_the_quick_start_gets_vm_evidence(quickstart, smoked, shared_cache):
     runs = [e for e in smoked.manifest["pairs"][0]["evidence"] if e["level"] != "static"]
     assert [(e["level"], e["result"], e["module_type"]) for e in runs] == [
         ("vm", "passed", "open"),
@@ -52,7 +50,8 @@ def test_the_quick_start_gets_vm_evidence(quickstart, shared_cache):
     )
     assert smoked.peak_mb < 300
 
-    assert build(quickstart.folder, shared_cache).manifest == smoked.manifest
+    before = smoked.manifest
+    assert build(quickstart.folder, shared_cache).manifest == before
     assert build(quickstart.folder, shared_cache, task="smoke").steps == []
 
 

@@ -26,6 +26,7 @@ class Build:
     folder: Path
     code: int
     output: str
+    peak_mb: float
 
     @property
     def dist(self):
@@ -44,10 +45,6 @@ class Build:
     def steps(self):
         """The names of the steps that ran."""
         return [line[8:] for line in self.output.splitlines() if line.startswith("start ")]
-
-    @property
-    def peak_mb(self):
-        return int((self.folder / "peak-kib").read_text()) * 1024 / 1e6
 
     def inputs(self):
         return {name: (self.folder / name).read_text() for name in ("matrix.yaml", "matrix.lock")}
@@ -74,4 +71,5 @@ def gpubake(folder, *arguments, wrapper=(), python=sys.executable, path=REPOSITO
         stderr=subprocess.STDOUT,
         text=True,
     )
-    return Build(folder, done.returncode, done.stdout)
+    peak_mb = int((folder / "peak-kib").read_text()) * 1024 / 1e6
+    return Build(folder, done.returncode, done.stdout, peak_mb)
