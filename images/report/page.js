@@ -46,14 +46,14 @@ function offerFilter(form, choices) {
   const tiles = [...document.querySelectorAll("[data-profile]")].map((tile) => {
     const plain = { grade: tile.dataset.grade };
     const note = tile.appendChild(element("small", { className: "fit", hidden: true }));
-    return { tile, note, plain };
+    return { tile, note, plain, remark: tile.nextElementSibling.querySelector(".for-machine") };
   });
 
   function show() {
     const text = input.value.trim();
     const choice = known.get(keyOf(text));
     const kind = choice && choices.kinds[choice.kind];
-    for (const { tile, note, plain } of tiles) {
+    for (const { tile, note, plain, remark } of tiles) {
       const verdict = kind ? choices.verdicts[kind.verdicts[tile.dataset.profile]] : plain;
       const [sign, title] = choices.grades[verdict.grade];
       tile.dataset.grade = verdict.grade;
@@ -61,10 +61,14 @@ function offerFilter(form, choices) {
       tile.querySelector(".verdict span").textContent = title;
       tile.querySelector(".facts").hidden = Boolean(verdict.note);
       Object.assign(note, { textContent: verdict.note ?? "", hidden: !verdict.note });
+      // The open cell shows the pair's own grade, which may be better than that for this machine.
+      Object.assign(remark, { textContent: `For ${choice?.name}: ${verdict.note}`, hidden: !verdict.note });
     }
     for (const count of document.querySelectorAll(".count")) {
       const grade = count.parentElement.dataset.grade;
-      count.textContent = document.querySelectorAll(`.tile[data-grade=${grade}]`).length;
+      const { length } = document.querySelectorAll(`.tile[data-grade=${grade}]`);
+      count.textContent = length;
+      count.closest("li").hidden = !length && !count.closest(".levels");
     }
     if (kind) output.value = `${choice.name}${choice.gpu ? ` (${choice.gpu})` : ""}: ${kind.summary}`;
     else output.value = text && `“${text}” names no known GPU or instance type. Nothing is filtered.`;

@@ -18,6 +18,8 @@ from pipeline.pools.report_markdown import as_markdown, code_span
 from pipeline.project import shipped
 
 _FOLDER = shipped.IMAGES / "report"
+# These always show, so that a reader sees when no pair has reached one.
+_LEVELS = (Grade.GPU, Grade.VM, Grade.STATIC)
 
 
 def render_html(
@@ -69,8 +71,8 @@ def _facts(manifest: Manifest, registry: Repository | None, grids: list[Grid]) -
         "manifest": manifest,
         "grids": grids,
         "Grade": Grade,
-        # The three levels always show, so that a reader sees when no pair has reached one.
-        "counts": {g: counts[g] for g in Grade if counts[g] or g.key in ("gpu", "vm", "static")},
+        "levels": _LEVELS,
+        "counts": {grade: counts[grade] for grade in Grade if counts[grade] or grade in _LEVELS},
         "repository": registry.reference if registry else None,
         "as_of": as_of,
         "ended": {

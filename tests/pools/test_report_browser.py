@@ -66,6 +66,10 @@ def test_the_filter_regrades_each_pair_for_that_machine(visit):
 
     assert grades() == "misfit misfit misfit misfit misfit misfit vm misfit"
     assert "Kepler ends with branch 470" in page.locator(".tile").first.inner_text()
+    assert page.locator(".legend li:visible .count").all_inner_texts() == [*"0101171"]
+    page.locator("a.tile").first.click()
+    assert "For K80: driver 550.163.01 does not support" in page.get_by_role("dialog").inner_text()
+    page.keyboard.press("Escape")
     for name in ("t4", " Tesla T4 ", "0x1EB8", "10de:1eb8", "G4DN.xlarge", "NC4as_T4_v3"):
         assert grades(name) == "gpu static vm gpu withdrawn vm vm vm"
     assert grades("p5.48xlarge") == "vm static vm vm withdrawn vm misfit vm"
@@ -73,6 +77,7 @@ def test_the_filter_regrades_each_pair_for_that_machine(visit):
     assert page.locator(".chip[data-grade=gpu] .count").inner_text() == "0"
     assert set(grades("B200").split()) == {"misfit"}
     assert grades(MARKUP) == "gpu static vm gpu withdrawn broken vm vm"
+    assert not page.locator(".chip[data-grade=misfit]").is_visible()
     assert f"“{MARKUP}” names no known GPU" in page.locator("output").inner_text()
 
 
@@ -99,7 +104,7 @@ def test_without_scripts_cells_open_and_html_in_a_reason_is_text(visit):
     assert not page.locator("form").is_visible()
     assert MARKUP in page.locator(".tile[data-grade=excluded]").inner_text()
     page.locator(".tile[data-grade=withdrawn]").click()
-    assert page.get_by_role("dialog").locator(".why").inner_text() == MARKUP
+    assert page.get_by_role("dialog").locator(".why:visible").inner_text() == MARKUP
     assert "Its successor is 13.3.0" in page.get_by_role("dialog").inner_text()
     page.get_by_role("link", name="Close").click()
     assert (page.get_by_role("dialog").count(), page.locator("img").count()) == (0, 0)
