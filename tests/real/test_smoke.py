@@ -1,34 +1,20 @@
 """The smoke test in real guests."""
 
-import base64
-import json
 import shlex
 import sys
 from pathlib import Path
 
 import pytest
 
-from pipeline.host.cache import Cache
-from pipeline.host.mirrors import Mirrors
-from pipeline.host.sandbox import Sandbox
-from pipeline.host.workspace import open_workspace
-from pipeline.model.lock import Lock
 from pipeline.model.targets import targets_of
 from pipeline.smoke.evidence import REQUIRED, evidence_of, parse_events
 from pipeline.smoke.payload import user_data, write_payload
 from pipeline.smoke.qemu import Guest
-from tests.conftest import Notes
 from tests.support.builds import build
 from tests.support.dists import with_changed_installers
+from tests.support.guests import before_the_test, simulated_gpu
 
 TESTS = Path(__file__).parents[1]
-
-
-def before_the_test(guest, command):
-    """Beside the user data, which stays as the product wrote it."""
-    (guest.folder / "seed/vendor-data").write_text(
-        f"#cloud-config\n{json.dumps({'bootcmd': [command]})}"
-    )
 
 
 def copy_of(quickstart, folder, files=None):
@@ -71,31 +57,12 @@ def test_a_broken_containerd_configuration_fails(quickstart, shared_cache, tmp_p
     assert "version" in reason, reason
 
 
-@pytest.fixture
-def simulated_gpu(quickstart, shared_cache, tmp_path):
-    (installer,) = quickstart.manifest["installers"]
-    (kernel,) = Lock.model_validate_json(quickstart.inputs()["matrix.lock"]).kernels.values()
-    for name in ("real", "out"):
-        (tmp_path / name).mkdir()
-    quickstart.unpack_installer(installer, tmp_path / "real")
-    nvml = tmp_path / "real/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
-    with open_workspace(Cache(shared_cache), Mirrors({}, {}), 2, Notes()) as workspace:
-        Sandbox(
-            workspace.root(kernel.image + kernel.build, lambda pin: []),
-            read={"/source": TESTS / "simulated_gpu", "/real-nvml": nvml},
-            write={"/out": tmp_path / "out"},
-            env={"KERNEL": kernel.release, "DRIVER_VERSION": installer["driver"]},
-        ).run(["bash", "/source/build.sh"])
-    return tmp_path / "out"
-
-
 @pytest.mark.full
 def test_a_simulated_gpu_reaches_containers_and_is_never_gpu_evidence(
-    quickstart, simulated_gpu, tmp_path
+    quickstart, shared_cache, tmp_path
 ):
-    layer = simulated_gpu / "layer"
-    files = {str(p.relative_to(layer)): p.read_bytes() for p in layer.rglob("*") if p.is_file()}
-    dist = copy_of(quickstart, tmp_path, files)
+    gpu = simulated_gpu(quickstart, shared_cache, tmp_path)
+    dist = copy_of(quickstart, tmp_path, gpu.files)
     (target,) = targets_of(dist.built_manifest(), (), ())
     write_payload(dist, [target.installer], tmp_path / "payload")
 
@@ -103,8 +70,7 @@ def test_a_simulated_gpu_reaches_containers_and_is_never_gpu_evidence(
     guest = Guest(tmp_path / "guest", "tcg")
     script = user_data(target.image, [(target.installer, ["open"])], reboot=False, gpu_count=1)
     guest.prepare(dist.folder / target.image.file, script, tmp_path / "payload")
-    module = base64.b64encode((simulated_gpu / "fake_pci.ko").read_bytes()).decode()
-    before_the_test(guest, f"echo {module} | base64 -d >/run/pci.ko && insmod /run/pci.ko")
+    before_the_test(guest, gpu.plug_in)
     assert guest.run("bios") is None
 
     evidence = evidence_of("gpu", target, "open", parse_events(guest.reported()))

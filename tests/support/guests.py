@@ -1,0 +1,50 @@
+"""What the tests add to a guest: commands at boot, and a simulated GPU."""
+
+import base64
+import json
+from dataclasses import dataclass
+
+from pipeline.host.cache import Cache
+from pipeline.host.mirrors import Mirrors
+from pipeline.host.sandbox import Sandbox
+from pipeline.host.workspace import open_workspace
+from pipeline.model.lock import Lock
+from tests.conftest import Notes
+from tests.support.files import REPOSITORY
+
+
+def before_the_test(guest, *commands):
+    """At each boot. Beside the user data, which stays as the product wrote it."""
+    (guest.folder / "seed/vendor-data").write_text(
+        f"#cloud-config\n{json.dumps({'bootcmd': commands})}"
+    )
+
+
+@dataclass
+class SimulatedGpu:
+    """`files` go on top of the real installer. `plug_in` is a command for the guest."""
+
+    files: dict[str, bytes]
+    plug_in: str
+
+
+def simulated_gpu(built, cache, folder):
+    (installer,) = built.manifest["installers"]
+    (kernel,) = Lock.model_validate_json(built.inputs()["matrix.lock"]).kernels.values()
+    real, out = folder / "real", folder / "out"
+    real.mkdir()
+    out.mkdir()
+    built.unpack_installer(installer, real)
+    nvml = real / "usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1"
+    with open_workspace(Cache(cache), Mirrors({}, {}), 2, Notes()) as workspace:
+        Sandbox(
+            workspace.root(kernel.image + kernel.build, lambda pin: []),
+            read={"/source": REPOSITORY / "tests/simulated_gpu", "/real-nvml": nvml},
+            write={"/out": out},
+            env={"KERNEL": kernel.release, "DRIVER_VERSION": installer["driver"]},
+        ).run(["bash", "/source/build.sh"])
+    layer, module = out / "layer", base64.b64encode((out / "fake_pci.ko").read_bytes()).decode()
+    return SimulatedGpu(
+        {str(p.relative_to(layer)): p.read_bytes() for p in layer.rglob("*") if p.is_file()},
+        f"echo {module} | base64 -d >/run/pci.ko && insmod /run/pci.ko",
+    )
