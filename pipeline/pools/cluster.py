@@ -139,6 +139,8 @@ def _request(file: PoolsFile, source: Source, needs: Needs, shape: Shape) -> Req
         features=() if file.flavor else needs.features,
         unwanted_features=() if file.flavor or needs.picks_at_boot else (AUTODRIVER,),
         channel=source.channel,
+        # The consumers that bring a provider all start from an AMI.
+        cloud="aws" if needs.provider else None,
     )
 
 

@@ -100,7 +100,18 @@ def _advice(manifest: Manifest, targets: list[Target], request: Request) -> str:
         t.installer.version for t in usable if request.takes(t) and not unpinned.misfit(t)
     }:
         return f"Take driver {' or '.join(sorted(others))}, or add a fitting one to the matrix."
-    return _driver_advice(manifest, request)
+    return _variant_advice(usable, request) + _driver_advice(manifest, request)
+
+
+def _variant_advice(usable: list[Target], request: Request) -> str:
+    """A model's name asks for all its variants, of which a driver may lack just some."""
+    models = [gpu.model for gpu in request.gpus]
+    for gpu in (gpu for gpu in request.gpus if models.count(gpu.model) > 1):
+        others = (other for other in request.gpus if other.model != gpu.model)
+        narrow = replace(request, gpus=(gpu, *others))
+        if any(request.takes(target) and not narrow.misfit(target) for target in usable):
+            return f"If you have the {gpu.name}, name that: {gpu.model} means all variants. "
+    return ""
 
 
 def _driver_advice(manifest: Manifest, request: Request) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.model.features import names_in
+from pipeline.model.hardware import Cloud
 from pipeline.model.manifest import Channel, Pair
 from pipeline.model.targets import Target
 from pipeline.model.versions import VersionRange
@@ -23,10 +24,16 @@ class Request:
     features: tuple[str, ...] = ()
     channel: Channel = "supported"
     unwanted_features: tuple[str, ...] = ()
+    cloud: Cloud | None = None
 
     @property
     def all_gpus(self) -> tuple[Gpu, ...]:
         return tuple(dict.fromkeys((*self.gpus, *(machine.gpu for machine in self.machines))))
+
+    def is_native(self, pair: Pair) -> bool:
+        """Whether its image is for the node's cloud, as far as that is known."""
+        clouds = {machine.cloud for machine in self.machines} or {self.cloud} - {None}
+        return clouds <= set(features_of(pair.flavor))
 
     def takes_image_of(self, pair: Pair) -> bool:
         return (

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
-from pipeline.model.hardware import CLOUDS
 from pipeline.model.manifest import Evidence, Manifest
 from pipeline.model.targets import Target, built_targets
 from pipeline.model.versions import numbers_of
@@ -32,7 +31,7 @@ def resolve(manifest: Manifest, request: Request, today: date | None = None) -> 
 def fitting_targets(manifest: Manifest, request: Request) -> list[Target]:
     """The best first. A withdrawn pair is the last resort, however new."""
     fitting = (t for t in built_targets(manifest) if request.takes(t) and not request.misfit(t))
-    return sorted(fitting, key=_rank, reverse=True)
+    return sorted(fitting, key=lambda target: _rank(target, request), reverse=True)
 
 
 def resolution_of(target: Target, request: Request, today: date | None = None) -> Resolution:
@@ -47,9 +46,10 @@ def os_order(version: str) -> tuple[object, ...]:
     return (numbers_of(version), "-" not in version, version)
 
 
-def _rank(target: Target) -> tuple[object, ...]:
+def _rank(target: Target, request: Request) -> tuple[object, ...]:
     return (
         not target.pair.withdrawal,
+        request.is_native(target.pair),
         numbers_of(target.installer.driver),
         os_order(target.pair.os_version),
         target.installer.revision,
@@ -70,10 +70,9 @@ def _warnings(target: Target, kind: ModuleType, request: Request, today: date) -
         if not gpu_evidence(target, gpu, kind):
             where = f"{gpu.architecture.name} GPUs" if gpu.architecture else names_of([gpu])
             yield f"{target} has never passed on {where} with the {kind} modules"
-    platforms = set(CLOUDS) & set(features_of(image.flavor))
     for machine in request.machines:
-        if platforms and machine.cloud not in platforms:
-            yield f"{image.id} is built for {min(platforms)}, not for {machine.cloud}"
+        if machine.cloud not in features_of(image.flavor):
+            yield f"{image.id} is not built for {machine.cloud}"
         if machine.has_nvswitch:
             yield (
                 f"{machine.name} has NVSwitches, and the installer has no fabric manager: "
