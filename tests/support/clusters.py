@@ -1,0 +1,113 @@
+"""Pools files, a manifest that can serve them, and what `pools` writes."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import yaml
+
+from pipeline.model import layout
+from pipeline.model.document import parse_document
+from pipeline.model.manifest import Manifest
+from pipeline.model.pools import PoolsFile
+from pipeline.model.repository import Repository
+from pipeline.pools.cluster import Source
+from pipeline.pools.consumers import configure
+from pipeline.pools.shapes import Spec
+from pipeline.project import shipped
+from pipeline.remote.signing import SigningKey, generate_keys, seal
+from tests.support.fleets import KERNELS, NEW, OLD, Release, sha256
+
+MIDDLE = "535.274.02"
+REGISTRY = "registry.example/gpu/nvidia-driver"
+FLAVORS = ("aws-gardener", "aws-kops", "aws-autodriver", "aws-kops-autodriver")
+MORE_GPUS = {
+    "10de:20b2": "NVIDIA A100-SXM4-80GB",
+    "10de:20b5": "NVIDIA A100 80GB PCIe",
+    "10de:20f1": "NVIDIA A100-PCIE-40GB",
+    "10de:27b8": "NVIDIA L4",
+    "10de:2684": "NVIDIA GeForce RTX 4090",
+}
+SETTINGS = {
+    "schema": 1,
+    "cluster": "gpu.example.com",
+    "zones": ["us-east-1a"],
+    "karpenter": {"role": "NodeRole", "join_script": "join.sh"},
+}
+T4_POOL = {"name": "infer", "machine": "g4dn.xlarge", "max": 4}
+A100_POOL = {"name": "train", "machine": "p4d.24xlarge", "max": 2}
+
+
+def ami(os_version, flavor="aws-gardener", region="us-east-1"):
+    return f"ami-{sha256(os_version + flavor + region)[:17]}"
+
+
+def manifest_of(release):
+    """With AMIs in two regions where it has the usual one, and more GPUs for the newer drivers."""
+    data = json.loads(release.manifest().render())
+    for image in data["images"]:
+        if set(image.get("amis", ())) == {"eu-west-1"}:
+            regions = ("eu-west-1", "us-east-1")
+            image["amis"] = {r: ami(image["os_version"], image["flavor"], r) for r in regions}
+    for driver in data["drivers"]:
+        if driver["version"] != OLD:
+            both = {"module_types": ["open", "proprietary"]}
+            driver["gpus"] += [{"pci_id": i, "name": n, **both} for i, n in MORE_GPUS.items()]
+        if driver["version"] == MIDDLE:
+            driver["max_cuda"] = "12.2"
+    return Manifest.model_validate(data)
+
+
+@cache
+def everything():
+    release = Release(registry=REGISTRY)
+    for flavor in FLAVORS:
+        for os_version in KERNELS:
+            for driver in (OLD, MIDDLE, NEW):
+                release.built(os_version, driver, flavor=flavor)
+    return manifest_of(release)
+
+
+def signed_store(folder, manifest):
+    """Gives the public key's file."""
+    private, public = generate_keys(folder.with_name("keys"))
+    key = SigningKey.parse(private.name, private.read_bytes())
+    folder.mkdir()
+    envelope = seal(layout.PAYLOAD_TYPE, manifest.render().encode(), [key])
+    (folder / layout.POINTER).write_bytes(envelope)
+    return public
+
+
+def spec_of(pools, folder=shipped.MATRICES, **settings):
+    """A setting of None is left out. Files that it names are looked for in `folder`."""
+    data = {k: v for k, v in (SETTINGS | settings | {"pools": pools}).items() if v is not None}
+    document = parse_document("pools.yaml", json.dumps(data, indent=1).encode())
+    return Spec(Path(folder) / "pools.yaml", document, document.validate(PoolsFile))
+
+
+def source_of(manifest=None, **fields):
+    usual = {"url": "https://store.example/gpu", "public_keys": ("a key",)}
+    usual["repository"] = Repository.parse(REGISTRY)
+    return Source(manifest or everything(), **usual | fields)
+
+
+class Output:
+    """One run of `pools`, without its files on disk. `consumers` has spaces between names."""
+
+    def __init__(self, consumers, *pools, source=None, **settings):
+        made = configure(spec_of(pools, **settings), source or source_of(), consumers.split())
+        self.exports = made.exports
+        self.warnings = "\n".join(made.warnings)
+        # The first consumer's file stands where two have one name.
+        self.files = {n: t for e in reversed(made.exports.values()) for n, t in e.files.items()}
+
+    def all(self, name):
+        return list(yaml.load_all(self.files[name], yaml.CSafeLoader))
+
+    def one(self, name):
+        (document,) = self.all(name)
+        return document
+
+    @property
+    def nodes(self):
+        return {pool["name"]: pool for pool in self.one("nodes.yaml")["pools"]}
