@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError
 
 from pipeline.model.errors import InputError
 
@@ -27,6 +27,10 @@ def _text(value: Any) -> Any:
 
 
 _Tidy = BeforeValidator(_tidied)
+# No API server holds another value. One that was edited in would split a pool or hide a GPU.
+_LabelValue = Annotated[
+    str, StringConstraints(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$")
+]
 
 
 class _System(BaseModel):
@@ -43,7 +47,7 @@ class _Status(BaseModel):
 class _Metadata(BaseModel):
     name: str
     # Every kubelet labels its node. A list without labels would pass for one without GPUs.
-    labels: Annotated[dict[str, str], _Tidy]
+    labels: Annotated[dict[str, _LabelValue], _Tidy]
 
 
 class NodeObject(BaseModel):
@@ -108,7 +112,11 @@ def _node(place: str, item: Any) -> NodeObject:
     except ValidationError as invalid:
         fault = invalid.errors()[0]
         field = ".".join(map(str, fault["loc"]))
-        wrong = {"missing": "is missing", "string_type": "is not text"}
+        wrong = {
+            "missing": "is missing",
+            "string_type": "is not text",
+            "string_pattern_mismatch": f"is {fault['input']!r:.80}, which no label can be",
+        }
         problem = wrong.get(fault["type"], "is not an object")
         raise InputError(f"{place}: {field!r:.120} {problem}", _HOW) from None
 

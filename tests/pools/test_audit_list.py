@@ -55,10 +55,12 @@ def test_a_list_as_people_save_it_reads_as_a_clean_one(saved):
         (node_list(NODE, NODE | {"kind": "Pod"}), "item 2 has kind 'Pod'"),
         (node_list({"metadata": {"name": "a"}}), "'metadata.labels' is missing"),
         (node_list(node("a", labels={"x": []})), "'metadata.labels.x' is not text"),
+        (node_list(node("a", "train.")), "pool' is 'train.', which no label can be"),
+        (node_list(node("a", "tra\u0301in")), "which no label can be"),
         (node_list(NODE, node("a")), "a second, different node 'a'"),
         (json.dumps({"metadata": {"continue": "x"}, "items": [NODE]}), "only the first page"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_anything_else_is_refused_with_the_cause(saved, message):
     with pytest.raises(InputError, match=message):
