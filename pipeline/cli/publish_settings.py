@@ -1,9 +1,20 @@
 """The matrix's `publish:` section, as defaults for flags."""
 
 import os
+from collections.abc import Mapping
 
-from pipeline.cli.session import Session
+from pipeline.cli.session import Session, with_flags
 from pipeline.model.publish import PublishSettings
+
+
+def settings_of(session: Session, flags: Mapping[str, object]) -> PublishSettings:
+    """The matrix's `private` speaks for the matrix's targets, and not for others in their place."""
+    defaults = defaults_of(session)
+    settings = with_flags(defaults, flags)
+    own, used = ((each.to, each.registry) for each in (defaults, settings))
+    if any(own) and own != used and not flags.get("private"):
+        return settings.model_copy(update={"private": False})
+    return settings
 
 
 def defaults_of(session: Session) -> PublishSettings:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from pipeline.cli.progress import terminal_progress
 from pipeline.cli.publish_display import show_change
-from pipeline.cli.publish_settings import defaults_of
+from pipeline.cli.publish_settings import settings_of
 from pipeline.cli.reader import public_keys
-from pipeline.cli.session import Session, with_flags
+from pipeline.cli.session import Session
 from pipeline.model.errors import InputError
-from pipeline.model.manifest import Manifest
+from pipeline.model.manifest import Manifest, Subject
 from pipeline.model.publish import PublishSettings
 from pipeline.model.targets import Target, targets_of
 from pipeline.model.versions import starts_with
@@ -46,7 +46,7 @@ class Writer:
     def open(
         cls, session: Session, flags: Mapping[str, object], dry_run: bool, as_json: bool
     ) -> "Writer":
-        return cls(session, with_flags(defaults_of(session), flags), dry_run, as_json)
+        return cls(session, settings_of(session, flags), dry_run, as_json)
 
     def publish(
         self, os_versions: Sequence[str], drivers: Sequence[str], override: str | None, expires: str
@@ -71,7 +71,12 @@ class Writer:
         show_change(manifest, rows, ledger.courier, self.as_json)
         if held:
             print(f"{len(held)} pairs were held back. {HELD_HINT}", file=sys.stderr)
-        return int(bool(held))
+        if failing := [target for target in going if channels.has_fallen_short(target)]:
+            print(
+                f"{len(failing)} pairs in service have failed a test. Withdraw or retest them.",
+                file=sys.stderr,
+            )
+        return int(bool(held or failing))
 
     def promote(
         self,
@@ -85,7 +90,7 @@ class Writer:
 
         def edit(_: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
             if restore:
-                return channels.restore(manifest, chosen)
+                return channels.restore(manifest, chosen, reason, now())
             return channels.promote(manifest, chosen, reason, now())
 
         self._move(os_versions, drivers, edit)
@@ -99,9 +104,12 @@ class Writer:
         expires: str,
     ) -> None:
         why, day = _reason("--reason", reason), _day(expires)
+        covers: list[Subject] = [] if os_versions and drivers else ["driver" if drivers else "os"]
 
         def edit(ledger: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
-            after = channels.withdraw(manifest, chosen, why, successor.strip() or None, now())
+            after = channels.withdraw(
+                manifest, chosen, covers, why, successor.strip() or None, now()
+            )
             ended = channels.images_out_of_service(after) & {target.image.id for target in chosen}
             if day and not ended:
                 raise InputError(
@@ -139,7 +147,10 @@ class Writer:
         if not os_versions and not drivers:
             raise InputError("no pair is named", "Pass --os, --driver or both.")
         with self._ledger() as ledger:
-            after = ledger.change(lambda m: edit(ledger, m, targets_of(m, os_versions, drivers)))
+            # A change of channel relies on no file, and may be urgent.
+            after = ledger.change(
+                lambda m: edit(ledger, m, targets_of(m, os_versions, drivers)), despite_pruning=True
+            )
         rows = [
             (t, t.pair.withdrawal.reason if t.pair.withdrawal else None)
             for t in targets_of(after, os_versions, drivers)

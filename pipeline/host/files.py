@@ -51,7 +51,9 @@ def exclusive(path: Path, waiting: Callable[[], None] | None = None) -> Iterator
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    descriptor = os.open(path, os.O_RDONLY)
+    # NFS locks only a file that is open for writing.
+    is_writable = path.is_file() and os.access(path, os.W_OK)
+    descriptor = os.open(path, os.O_RDWR if is_writable else os.O_RDONLY)
     try:
         while not try_lock(descriptor):
             if waiting:

@@ -10,6 +10,7 @@ from pipeline.node.gpus import ModuleType
 
 # Gardener's classifications. A withdrawn pair is `deprecated`.
 Channel = Literal["preview", "supported", "deprecated"]
+Subject = Literal["os", "driver"]
 
 # These become paths and addresses, and a manifest may be read unverified.
 StorePath = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*(/\w[\w.+-]*)*$")]
@@ -147,9 +148,12 @@ class Override(Entry):
 
 
 class Withdrawal(Entry):
+    """`covers` says whether it was the OS version or the driver, in whichever pair."""
+
     reason: str
     successor: str | None
     time: AwareDatetime
+    covers: tuple[Subject, ...] = _if_any(())
 
 
 class Pair(Entry):
@@ -180,6 +184,14 @@ class Pruned(Entry):
     digest: Digest
 
 
+class WithdrawnPair(Entry):
+    os_version: str
+    image: Tag
+    installer: Tag
+    installer_version: str
+    withdrawal: Withdrawal
+
+
 class Pruning(Entry):
     """Keeps publishers out while `prune` deletes, and says what a stopped one had left to do."""
 
@@ -203,6 +215,7 @@ class Manifest(Entry):
     drivers: tuple[Driver, ...] = ()
     pairs: tuple[Pair, ...] = ()
     pruned: tuple[Pruned, ...] = _if_any(())
+    pruned_pairs: tuple[WithdrawnPair, ...] = _if_any(())
     pruning: Pruning | None = _if_any()
 
     @model_validator(mode="after")

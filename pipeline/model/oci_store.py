@@ -12,6 +12,7 @@ from pipeline.model.manifest import File
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 STORE_TAG = "gpubake-store"
+OWNER_TAG = "gpubake-owner"
 _CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 _CLAIM_TYPE = "application/vnd.dev.cosign.simplesigning.v1+json"
 _SIGNATURE = "dev.cosignproject.cosign/signature"

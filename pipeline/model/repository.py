@@ -23,8 +23,10 @@ class Repository:
     @classmethod
     def parse(cls, text: str) -> "Repository":
         """Plain HTTP is for loopback, as with Docker, and for an address that asks for it."""
-        if "@" in text.split("//")[-1].partition("/")[0]:
-            raise InputError("a registry's address takes no password", "Use `docker login`.")
+        if re.search("[@?]", text):
+            raise InputError(
+                "a registry's address takes no password, token or digest", "Use `docker login`."
+            )
         match = len(text) <= _MAX_LENGTH and _ADDRESS.fullmatch(text.strip().lower())
         if not match or not (re.search(r"[.:]", match[2]) or match[2] == "localhost"):
             raise InputError(

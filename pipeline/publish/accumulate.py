@@ -7,7 +7,7 @@ from datetime import datetime
 from pipeline.model.manifest import Driver, Evidence, Manifest, Pair, SupportedGpu
 from pipeline.model.targets import Target, built_targets
 from pipeline.model.versions import numbers_of
-from pipeline.publish.channels import admitted, lacking
+from pipeline.publish.channels import admitted, barred, lacking, withdrawals
 
 
 @dataclass(frozen=True)
@@ -22,17 +22,20 @@ def admit(
     published: Manifest, chosen: Sequence[Target], override: str | None, now: datetime
 ) -> Admission:
     earlier = {target.ids: target for target in built_targets(published)}
+    withdrawn = [*withdrawals(earlier.values()), *published.pruned_pairs]
     going, held = [], []
     for target in chosen:
+        problems = (lacking(target, "preview"), barred(target, withdrawn))
+        problem = "; ".join(filter(None, problems))
         if old := earlier.get(target.ids):
             evidence = _merged(old.pair.evidence, target.pair.evidence)
             pair = old.pair.model_copy(update={"evidence": evidence})
-        elif (problem := lacking(target, "preview")) and not override:
+        elif problem and not override:
             held.append((target, problem))
             continue
         else:
             update = {"evidence": _merged((), target.pair.evidence), "log": None}
-            pair = admitted(target, "preview", override, now).model_copy(update=update)
+            pair = admitted(target, "preview", problem, override, now).model_copy(update=update)
         going.append(Target(pair, target.image, target.installer, target.driver))
     return Admission(going, held)
 
@@ -65,6 +68,9 @@ def accumulate(published: Manifest, going: Sequence[Target], gaps: Iterable[Pair
             "drivers": tuple(drivers[name] for name in sorted(drivers, key=numbers_of)),
             "pairs": tuple(sorted(listed, key=order)),
             "pruned": tuple(p for p in published.pruned if p.id not in images | installers),
+            "pruned_pairs": tuple(
+                p for p in published.pruned_pairs if (p.image, p.installer) not in pairs
+            ),
         }
     )
 

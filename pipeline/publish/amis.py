@@ -1,5 +1,6 @@
 """Gives a node image its AMIs: one upload, and copies of that."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -28,6 +29,9 @@ class Amis:
     def release(
         self, image: Image, disk: Path, regions: Sequence[str], receivers: Sequence[str]
     ) -> Image:
+        if regions and "aws" not in re.split("[-_]", image.flavor):
+            self._courier.progress.note(f"note: {image.id} gets no AMI, as its flavor has no aws")
+            return image
         release, ids = released_amis.Release(image, self._store.identity), dict(image.amis)
         missing = []
         for region in dict.fromkeys(regions):
@@ -38,7 +42,10 @@ class Amis:
                 ids[region] = ami if self._courier.dry_run else amis.available(cloud, ami)
             else:
                 missing.append(region)
-        source = next((r for r in (*regions, *ids) if r not in missing), None)
+        source = next((r for r in regions if r not in missing), None)
+        if missing and not source:
+            alive = (r for r in ids if released_amis.describe(self._cloud(r), ids[r]))
+            source = next(alive, None)
         if missing and not source:
             source = missing.pop(0)
             ids[source] = self._make(release, disk, source)

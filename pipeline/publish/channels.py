@@ -12,7 +12,9 @@ from pipeline.model.manifest import (
     Manifest,
     Override,
     Pair,
+    Subject,
     Withdrawal,
+    WithdrawnPair,
 )
 from pipeline.model.targets import CHANNELS, Target, built_targets
 from pipeline.model.versions import branch_of, numbers_of
@@ -32,13 +34,52 @@ def lacking(target: Target, channel: Channel) -> str | None:
     return "; ".join(problems) or None
 
 
-def admitted(target: Target, channel: Channel, override: str | None, now: datetime) -> Pair:
+def has_fallen_short(target: Target) -> bool:
+    """Whether a pair in service has failed a test since it entered its channel."""
+    if target.pair.channel not in ("preview", "supported"):
+        return False
+    excused = {part for override in target.pair.overrides for part in override.lacking.split("; ")}
+    problems = lacking(target, target.pair.channel)
+    return bool(problems and set(problems.split("; ")) - excused)
+
+
+def withdrawals(targets: Iterable[Target]) -> list[WithdrawnPair]:
+    return [
+        WithdrawnPair(
+            os_version=target.pair.os_version,
+            image=target.image.id,
+            installer=target.installer.id,
+            installer_version=target.installer.version,
+            withdrawal=target.pair.withdrawal,
+        )
+        for target in targets
+        if target.pair.withdrawal
+    ]
+
+
+def barred(target: Target, withdrawn: Iterable[WithdrawnPair]) -> str | None:
+    """Why a pair that the manifest does not list would bring something withdrawn back."""
+    for old in withdrawn:
+        covers, reason = old.withdrawal.covers, old.withdrawal.reason
+        if "os" in covers and old.os_version == target.pair.os_version:
+            return f"OS version {old.os_version} was withdrawn: {reason}"
+        if "driver" in covers and old.installer_version == target.installer.version:
+            return f"driver {old.installer_version} was withdrawn: {reason}"
+        if (old.image, old.installer) == target.ids:
+            return f"it was withdrawn: {reason}"
+    return None
+
+
+def admitted(
+    target: Target, channel: Channel, problem: str | None, override: str | None, now: datetime
+) -> Pair:
     """The pair in that channel. The caller has seen to it that it may enter."""
     overrides = target.pair.overrides
-    if problem := lacking(target, channel):
+    if problem:
         assert override, "checked by the caller"
         overrides += (Override(channel=channel, reason=override, lacking=problem, time=now),)
-    return target.pair.model_copy(update={"channel": channel, "overrides": overrides})
+    update = {"channel": channel, "overrides": overrides, "withdrawal": None}
+    return target.pair.model_copy(update=update)
 
 
 def promote(
@@ -50,30 +91,34 @@ def promote(
             "those pairs are withdrawn", "`promote --restore` returns them to preview."
         )
     rising = [target for target in chosen if target.pair.channel == "preview"]
-    refusals = [f"\n    {t}: {why}" for t in rising if (why := lacking(t, "supported"))]
-    if refusals and not override:
-        raise BuildError(
-            f"nothing was promoted:{''.join(refusals)}",
-            "Run `gpubake smoke --on ec2`, then `gpubake publish` to add its evidence. Or pass "
-            "--override REASON, which the manifest will show.",
-        )
-    return _changed(manifest, rising, lambda target: admitted(target, "supported", override, now))
+    return _raised(manifest, rising, "supported", override, now)
 
 
-def restore(manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
+def restore(
+    manifest: Manifest, chosen: Sequence[Target], override: str | None, now: datetime
+) -> Manifest:
     withdrawn = [target for target in chosen if target.pair.channel == "deprecated"]
-    update = {"channel": "preview", "withdrawal": None}
-    return _changed(manifest, withdrawn, lambda target: target.pair.model_copy(update=update))
+    return _raised(manifest, withdrawn, "preview", override, now)
 
 
 def withdraw(
-    manifest: Manifest, chosen: Sequence[Target], reason: str, successor: str | None, now: datetime
+    manifest: Manifest,
+    chosen: Sequence[Target],
+    covers: Sequence[Subject],
+    reason: str,
+    successor: str | None,
+    now: datetime,
 ) -> Manifest:
     """A pair that is withdrawn already takes the new words, and keeps its date."""
 
     def withdrawn(target: Target) -> Pair:
-        time = target.pair.withdrawal.time if target.pair.withdrawal else now
-        withdrawal = Withdrawal(reason=reason, successor=successor, time=time)
+        old = target.pair.withdrawal
+        withdrawal = Withdrawal(
+            reason=reason,
+            successor=successor,
+            time=old.time if old else now,
+            covers=tuple(sorted({*covers, *(old.covers if old else ())})),
+        )
         return target.pair.model_copy(update={"channel": "deprecated", "withdrawal": withdrawal})
 
     after = _changed(manifest, chosen, withdrawn)
@@ -96,15 +141,40 @@ def branch_tags(manifest: Manifest) -> dict[str, Installer]:
     """For each branch and kernel, the newest installer of the highest channel.
 
     Where all are withdrawn there is no entry, and the tag stays for the nodes that still pull it.
+    Images on one kernel share the tag, so what is withdrawn for one of them comes last.
     """
+    ended = images_out_of_service(manifest)
+    disputed = {p.installer for p in manifest.pairs if p.withdrawal and p.image not in ended}
 
     def rank(target: Target) -> tuple[object, ...]:
         channel = CHANNELS.index(target.pair.channel or "preview")
-        return channel, numbers_of(target.installer.driver), target.installer.revision
+        installer = target.installer
+        is_clear = installer.id not in disputed
+        return is_clear, channel, numbers_of(installer.driver), installer.revision
 
     serving = (target for target in built_targets(manifest) if target.is_in("preview"))
     installers = (target.installer for target in sorted(serving, key=rank))
     return {naming.installer_tag(branch_of(i.driver), 1, i.kernel, i.os_tag): i for i in installers}
+
+
+def _raised(
+    manifest: Manifest,
+    rising: Sequence[Target],
+    channel: Channel,
+    override: str | None,
+    now: datetime,
+) -> Manifest:
+    refusals = [f"\n    {t}: {why}" for t in rising if (why := lacking(t, channel))]
+    if refusals and not override:
+        smoke = "smoke --on ec2" if channel == "supported" else "smoke"
+        raise BuildError(
+            f"nothing was promoted:{''.join(refusals)}",
+            f"Run `gpubake {smoke}`, then `gpubake publish` to add its evidence. Or pass "
+            "--override REASON, which the manifest will show.",
+        )
+    return _changed(
+        manifest, rising, lambda t: admitted(t, channel, lacking(t, channel), override, now)
+    )
 
 
 def _verdicts(target: Target) -> Iterable[Evidence]:

@@ -1,6 +1,6 @@
 """Sends a store or a registry what it lacks, and reads it back."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,8 @@ from typing import TypeVar
 from pipeline.host import interrupt
 from pipeline.host.progress import Progress, transfer
 from pipeline.model import layout, oci, oci_store
-from pipeline.model.digests import Blob
-from pipeline.model.errors import BuildError, HostError
+from pipeline.model.digests import Blob, sha256_of_bytes
+from pipeline.model.errors import BuildError, HostError, InputError
 from pipeline.model.manifest import File, Installer
 from pipeline.publish.supply import Supply
 from pipeline.remote.registry import Registry
@@ -42,12 +42,18 @@ class Courier:
         self.actions.append(Action(verb, subject, place, size))
         return not self.dry_run
 
-    def to_store(self, store: WritableStore, files: Iterable[File]) -> None:
+    def to_store(
+        self, store: WritableStore, files: Iterable[File], to_hash: Container[str] = ()
+    ) -> None:
+        """The paths in `to_hash` are read back whole. For the others, the size counts."""
+
+        def is_there(file: File) -> bool:
+            has_size = store.size(file.file) == file.size
+            return has_size and (file.file not in to_hash or store.holds(file))
+
         def send(file: File) -> None:
-            if store.size(file.file) != file.size and self._upload(
-                store.upload, file, store.location
-            ):
-                _expect(store.size(file.file) == file.size, store.name_of(file.file))
+            if not is_there(file) and self._upload(store.upload, file, store.location):
+                _expect(is_there(file), store.name_of(file.file))
 
         in_parallel(send, {file.file: file for file in files}.values())
 
@@ -72,6 +78,19 @@ class Courier:
         in_parallel(
             lambda i: _refuse_moving(i, registry.digest_of(i.tag), registry.location), installers
         )
+
+    def claim(self, registry: Registry, store: WritableStore) -> None:
+        """Two stores would move each other's branch tags, and prune each other's installers."""
+        mark = File.of("store", self.supply.add(sha256_of_bytes(store.identity.encode()).encode()))
+        documents = oci_store.image_of([oci_store.store_layer(mark)])
+        found = registry.manifest(oci_store.OWNER_TAG)
+        if found not in (None, documents.manifest):
+            raise taken(registry)
+        if not found:
+            config = layout.blob_file(self.supply.add(documents.config))
+            self.blobs_to_registry(registry, [config, layout.blob_file(mark.blob)])
+            if self.does("tag", oci_store.OWNER_TAG, registry.location):
+                registry.put_manifest(oci_store.OWNER_TAG, documents.manifest)
 
     def blobs_to_registry(self, registry: Registry, files: Iterable[File]) -> None:
         def send(file: File) -> None:
@@ -131,6 +150,13 @@ class Courier:
 
 def signature_tags(installers: Iterable[Installer]) -> dict[str, Blob]:
     return {oci_store.signature_tag(i.digest): i.signature[0].blob for i in installers}
+
+
+def taken(registry: Registry) -> InputError:
+    return InputError(
+        f"{registry.location} belongs to another store",
+        f"Name another repository. If that store is gone, delete the tag {oci_store.OWNER_TAG}.",
+    )
 
 
 def in_parallel(work: Callable[[T], None], items: Iterable[T]) -> None:

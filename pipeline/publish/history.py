@@ -14,7 +14,7 @@ from pipeline.remote.signing import PublicKey, unseal
 def refuse_rollback(found: Found) -> None:
     """A revision is filed only as it is replaced, so none can be newer than the pointer."""
     store, serial = found.store, found.manifest.serial or 0
-    if store.read(layout.revision(serial + 1)) and store.read(layout.POINTER) == found.envelope:
+    if store.probe(layout.revision(serial + 1)) and store.read(layout.POINTER) == found.envelope:
         raise BuildError(
             f"{store.name_of(layout.POINTER)} has serial {serial}, but later ones were written",
             "An older manifest was put back. Restore the newest.",

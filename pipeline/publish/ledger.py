@@ -52,7 +52,11 @@ class Ledger:
         return seen, found
 
     def change(
-        self, edit: Callable[[Manifest], Manifest], *, new_name: str = "", prunes: bool = False
+        self,
+        edit: Callable[[Manifest], Manifest],
+        *,
+        new_name: str = "",
+        despite_pruning: bool = False,
     ) -> Manifest:
         """If another writer comes first, `edit` runs again on what that one wrote."""
         if self.store.read(layout.MIRROR_NOTE):
@@ -64,7 +68,7 @@ class Ledger:
             before = found.manifest if found else self._first(new_name)
             if before is None:
                 continue
-            if before.pruning and before.pruning.until > now() and not prunes:
+            if before.pruning and before.pruning.until > now() and not despite_pruning:
                 raise HostError(
                     f"{self.store.location} is being pruned, until {before.pruning.until} at most",
                     "Wait for it. If that run was stopped, `gpubake prune --apply` finishes it.",
@@ -133,10 +137,17 @@ class Ledger:
         for _ in range(ATTEMPTS):
             seen, found = self.read()
             assert found, "it has just been written"
-            self._move_tags(found.manifest)
             for path, content in self._derived(found).items():
                 if self.store.write_if_changed(path, content):
                     self.courier.does("write", path, self.store.location)
+            try:
+                self._move_tags(found.manifest)
+            except HostError as error:
+                raise HostError(
+                    f"serial {found.manifest.serial} is published, and the branch tags may be "
+                    f"behind it: {error.message}",
+                    f"{error.hint or ''} Then run this again.".strip(),
+                ) from None
             if self.store.versioned(layout.POINTER).token == seen.token:
                 return None
         raise HostError(f"{self.store.location} keeps changing", "Run this again.")

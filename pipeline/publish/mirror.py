@@ -9,7 +9,7 @@ from pipeline.model.errors import BuildError, InputError
 from pipeline.model.manifest import Channel, File, Image, Installer
 from pipeline.model.targets import built_targets, images_of, installers_of
 from pipeline.publish.channels import branch_tags
-from pipeline.publish.courier import Courier, signature_tags
+from pipeline.publish.courier import Courier, signature_tags, taken
 from pipeline.publish.history import derived_files, earlier_revisions
 from pipeline.publish.refusals import refuse_proprietary
 from pipeline.remote.manifests import Found, opened
@@ -28,7 +28,7 @@ class MirrorNote(BaseModel):
 
 
 def read_note(store: Store) -> MirrorNote | None:
-    content = store.read(layout.MIRROR_NOTE)
+    content = store.probe(layout.MIRROR_NOTE)
     try:
         return MirrorNote.model_validate_json(content) if content else None
     except ValidationError:
@@ -43,11 +43,6 @@ class Mirror:
     ) -> None:
         self._origin, self._keys, self._channel, self._courier = origin, keys, channel, courier
         self.targets = [t for t in built_targets(origin.manifest) if t.is_in(channel)]
-        if not self.targets:
-            raise BuildError(
-                f"{origin.store.location} has no pair in channel {channel}",
-                "Promote some, or pass --channel preview.",
-            )
         self._installers = installers_of(self.targets)
         self._branches = {
             tag: i for tag, i in branch_tags(origin.manifest).items() if i in self._installers
@@ -61,6 +56,8 @@ class Mirror:
         documents = self._documents(MirrorNote(channel=self._channel, registry=address))
         if registry and not self._courier.dry_run:
             create_if_ecr(registry.repository)
+        if registry and registry.manifest(oci_store.OWNER_TAG):
+            raise taken(registry)
         if store:
             self._to_store(store, registry, documents)
         elif registry:
@@ -139,6 +136,12 @@ class Mirror:
         is_taken = envelope or store.read(layout.PLAIN) or store.read(layout.REPORT)
         if is_taken and not read_note(store):
             raise InputError(f"{store.location} is in use, and is no mirror", "Name another place.")
+        # A mirror that is in use must learn that the last pair was withdrawn.
+        if not self.targets and not envelope:
+            raise BuildError(
+                f"{self._origin.store.location} has no pair in channel {self._channel}",
+                "Promote some, or pass --channel preview.",
+            )
         if envelope and envelope != self._origin.envelope:
             serial = opened(store, layout.POINTER, envelope, ()).manifest.serial or 0
             earlier = documents.get(layout.revision(serial))

@@ -10,6 +10,7 @@ from pipeline.model.errors import HostError, InputError, suggest
 from pipeline.model.manifest import Image, Installer, Manifest, Pruned, Pruning
 from pipeline.model.publish import PublishSettings
 from pipeline.model.targets import Target, built_targets
+from pipeline.publish.channels import withdrawals
 from pipeline.publish.ledger import Ledger, now
 from pipeline.remote import released_amis
 from pipeline.remote.aws import Aws
@@ -57,6 +58,7 @@ def without(manifest: Manifest, doomed: Sequence[Target], until: datetime) -> Ma
                 *manifest.pruned,
                 *(Pruned(id=a.id, digest=a.digest) for a in artifacts if a.id not in needed),
             ),
+            "pruned_pairs": (*manifest.pruned_pairs, *withdrawals(doomed)),
             "pruning": Pruning(
                 until=until,
                 installers=tuple(sorted(digests - {i.digest for i in installers})),
@@ -77,7 +79,7 @@ class Prune:
         self.verdicts: list[tuple[Target, str | None]] = []
 
     def run(self) -> Manifest:
-        begun = self._ledger.change(self._begin, prunes=True)
+        begun = self._ledger.change(self._begin, despite_pruning=True)
         if not (pruning := begun.pruning):
             return begun
         token = self._store.versioned(layout.POINTER).token
@@ -88,7 +90,7 @@ class Prune:
                 return False
             is_ours = current and current.manifest.serial == begun.serial
             if not is_ours or self._store.versioned(layout.POINTER).token != token:
-                raise HostError("another `prune` has taken over", "Let it finish.")
+                raise HostError("the manifest has changed meanwhile", "Run `prune --apply` again.")
             if now() > pruning.until - _MARGIN:
                 raise HostError("pruning has had its time", "Run it again to go on.")
             return True
@@ -108,7 +110,7 @@ class Prune:
             is_ours = manifest.serial == begun.serial
             return manifest.model_copy(update={"pruning": None}) if is_ours else manifest
 
-        return self._ledger.change(end, prunes=True)
+        return self._ledger.change(end, despite_pruning=True)
 
     def _begin(self, manifest: Manifest) -> Manifest:
         targets = built_targets(manifest)
@@ -159,7 +161,8 @@ class Prune:
             if may_delete(digest, registry.location):
                 if not registry.delete_manifest(digest):
                     self._courier.progress.note(
-                        f"note: {registry.location} does not delete; {digest} is left there"
+                        f"note: {registry.location} does not delete for this user; "
+                        f"{digest} is left there"
                     )
                 elif signature := registry.digest_of(oci_store.signature_tag(digest)):
                     registry.delete_manifest(signature)

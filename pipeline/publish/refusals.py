@@ -25,6 +25,15 @@ def refuse_proprietary(installers: Iterable[Installer], *, private: bool) -> Non
         )
 
 
+def refuse_unnamed_registry(installers: Iterable[Installer], registry: str) -> None:
+    """`--private` speaks for the targets that the user named, not for one that is remembered."""
+    if any("proprietary" in installer.module_types for installer in installers):
+        raise InputError(
+            f"nothing was sent: proprietary modules would also go to this store's {registry}",
+            "If that is private too, name it with --registry.",
+        )
+
+
 def refuse_other_bytes(
     published: Manifest, store: Store, chosen: Sequence[Target], dist: Store
 ) -> None:

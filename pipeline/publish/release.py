@@ -15,14 +15,21 @@ from pipeline.publish.accumulate import Admission, accumulate, admit
 from pipeline.publish.amis import Amis
 from pipeline.publish.courier import in_parallel, signature_tags
 from pipeline.publish.ledger import Ledger, now
-from pipeline.publish.refusals import refuse_other_bytes, refuse_proprietary
+from pipeline.publish.refusals import (
+    refuse_other_bytes,
+    refuse_proprietary,
+    refuse_unnamed_registry,
+)
 from pipeline.remote.registry_login import create_if_ecr
 from pipeline.remote.stores.base import AbsentError, ChangedError
 from pipeline.remote.stores.folder import FolderStore
 
 A = TypeVar("A", bound=Artifact)
 
-HELD_HINT = "Run `gpubake smoke`, or pass --override REASON, which the manifest will show."
+HELD_HINT = (
+    "Run `gpubake smoke` for missing evidence, and exclude in the matrix what is withdrawn. Or "
+    "pass --override REASON, which the manifest will show."
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,8 @@ class Release:
         # A new registry must have every installer before the manifest sends nodes there.
         wanted = [i for i in after.installers if i.id in built or after.registry != before.registry]
         refuse_proprietary(wanted, private=settings.private)
+        if after.registry and not settings.registry:
+            refuse_unnamed_registry((i for i in wanted if i.id not in known), after.registry)
         installers = [
             self._ledger.signed(self._installer(i, built.get(i.id), i.id in known), after)
             for i in wanted
@@ -78,7 +87,7 @@ class Release:
         images = [self._with_records(entries[i.id], i, i.id in known) for i in images_of(going)]
         self._amis.check_access(settings.ami_region)
 
-        self._send_installers(after, installers)
+        self._send_installers(before, after, installers)
         images = self._send_images(images)
         return after.model_copy(
             update={
@@ -116,13 +125,19 @@ class Release:
             }
         )
 
-    def _send_installers(self, manifest: Manifest, installers: list[Installer]) -> None:
-        courier, store, registry = self._courier, self._store, self._ledger.registry(manifest)
+    def _send_installers(
+        self, before: Manifest, after: Manifest, installers: list[Installer]
+    ) -> None:
+        courier, store, registry = self._courier, self._store, self._ledger.registry(after)
         if registry:
             if not courier.dry_run:
                 create_if_ecr(registry.repository)
             courier.check_tags(registry, installers)
-        courier.to_store(store, (file for i in installers for file in layout.files_of(i)))
+            if after.registry != before.registry:
+                courier.claim(registry, store)
+        known = {installer.id for installer in before.installers}
+        new = {file.file for i in installers if i.id not in known for file in i.blobs}
+        courier.to_store(store, (file for i in installers for file in layout.files_of(i)), new)
         courier.tag_in_store(store, installers, signature_tags(installers))
         if registry:
             courier.to_registry(registry, installers)

@@ -11,6 +11,7 @@ import botocore.loaders
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
 
 from pipeline.host import interrupt
 from pipeline.model.errors import HostError, InputError
@@ -107,7 +108,7 @@ def calling(subject: str = "") -> Iterator[None]:
     except ClientError as error:
         code, text = (error.response.get("Error", {}).get(key, "") for key in ("Code", "Message"))
         raise AwsError(f"{place}{error.operation_name}: {code}: {text}", str(code)) from None
-    except BotoCoreError as error:
+    except (BotoCoreError, ResponseParserError) as error:
         raise AwsError(f"{place}{error}") from None
 
 

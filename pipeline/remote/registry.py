@@ -18,7 +18,7 @@ from pipeline.model.repository import Repository
 from pipeline.remote import http
 from pipeline.remote.registry_login import Header, Login
 from pipeline.remote.retries import TransientError, retrying
-from pipeline.remote.stores.base import CHUNK_BYTES, Advance, Store
+from pipeline.remote.stores.base import CHUNK_BYTES, Advance, DeniedError, Store
 
 # A registry says "not found" of a manifest whose type is not accepted, and its tag would seem free.
 _ACCEPT = (
@@ -105,8 +105,10 @@ class Registry(Store):
         self._status("PUT", f"manifests/{reference}", (201,), headers=headers, data=content)
 
     def delete_manifest(self, digest: str) -> bool:
-        """False if this registry does not delete."""
-        return self._status("DELETE", f"manifests/{digest}", (202, 404, 400, 405)) in (202, 404)
+        """False if this registry does not delete, or not for this user."""
+        with suppress(DeniedError):
+            return self._status("DELETE", f"manifests/{digest}", (202, 404, 400, 405)) in (202, 404)
+        return False
 
     def _status(self, method: str, path: str, expected: tuple[int, ...], **more: Any) -> int:
         def attempt() -> int:

@@ -12,6 +12,7 @@ from docker.errors import DockerException
 from pipeline.model.errors import HostError
 from pipeline.model.repository import Repository
 from pipeline.remote import http
+from pipeline.remote.stores.base import DeniedError
 
 _ECR = re.compile(
     r"(\d{12})\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.(?:amazonaws\.com(?:\.cn)?|on\.aws)"
@@ -59,8 +60,8 @@ class Login:
             else:
                 self.header = Header(credentials.basic)
 
-    def denied(self) -> HostError:
-        return HostError(
+    def denied(self) -> DeniedError:
+        return DeniedError(
             f"{self._repository} denies {self._actions.replace(',', ' and ')} access",
             f"Run `docker login {self._repository.host}`, or check that user's rights.",
         )

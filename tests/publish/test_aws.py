@@ -75,6 +75,34 @@ def test_a_release_with_amis(run, gpubake, dist, here, aws):
     assert "unreachable" in run("verify", "--from", BUCKET, expect=3).out
 
 
+def test_an_ami_that_is_gone_is_not_copied(run, dist, store, aws):
+    built(dist)
+    run("publish", *REGIONS[:2])
+    aws.client("ec2").deregister_image(ImageId=published(store)["images"][0]["amis"]["us-east-1"])
+    run("publish", *REGIONS[2:])
+    assert (aws.calls.count("ebs:StartSnapshot"), aws.calls.count("ec2:CopyImage")) == (2, 0)
+
+
+def test_only_an_aws_flavor_gets_an_ami(run, dist, aws):
+    built(dist)
+    text = (dist / "manifest.json").read_text()
+    (dist / "manifest.json").write_text(text.replace('"flavor": "aws"', '"flavor": "kvm"'))
+    assert "gets no AMI" in run("publish", *REGIONS).err
+    assert aws.remaining() == []
+
+
+def test_a_reader_need_not_list_the_bucket(run, dist, aws):
+    def deny_what_is_missing(_, work):
+        if (answer := work()).status_code == 404:
+            raise RefusedError("AccessDenied", 403, is_our_fault=False)
+        return answer
+
+    built(dist)
+    run("publish", "--to", BUCKET)
+    aws.gate = deny_what_is_missing
+    run("verify", "--from", BUCKET)
+
+
 def test_a_changed_disk_becomes_no_ami(run, dist, store, aws):
     (image,) = built(dist).images
     run("publish")

@@ -8,7 +8,7 @@ from pipeline.model.targets import built_targets
 from pipeline.publish.accumulate import accumulate, admit
 from pipeline.publish.channels import lacking
 from pipeline.publish.ledger import now
-from tests.support.releases import KERNEL, built, evidence, published, tag
+from tests.support.releases import KERNEL, NEXT_KERNEL, built, evidence, published, tag
 
 BOTH = ("open", "proprietary")
 VM, GPU = {"level": "vm"}, {"level": "gpu", "instance_type": "g4dn.xlarge"}
@@ -88,7 +88,46 @@ def test_later_evidence_is_added_and_never_lost(run, dist, store):
     assert (uploads, pair["channel"], "overrides" in pair) == ([], "supported", False)
 
     built(dist, runs=(GPU | {"result": "failed", "day": 9},))
-    assert "failed their gpu test" in run("publish").out
+    assert "failed their gpu test" in run("publish", expect=1).out
+    assert published(store)["pairs"][0]["evidence"][1]["result"] == "failed"
+
+
+def test_a_pair_that_has_failed_is_restored_only_with_a_reason(run, dist, store):
+    built(dist)
+    run("publish")
+    run("withdraw", *OS, "--reason", "panics")
+    built(dist, runs=(VM | {"result": "failed", "day": 9},))
+    run("publish")
+    assert "failed their vm test" in run("promote", *OS, "--restore", expect=1).err
+    run("promote", *OS, "--restore", "--override", "the test is wrong")
+    run("publish")
+
+
+@pytest.mark.parametrize(
+    ("subject", "admitted"),
+    [
+        (OS, {("13.2.0", "550.1"), ("13.2.0", "550.2")}),
+        (("--driver", "550"), {("13.1.0", "550.2"), ("13.2.0", "550.2")}),
+        ((*OS, "--driver", "550"), {("13.1.0", "550.2"), ("13.2.0", "550.1"), ("13.2.0", "550.2")}),
+    ],
+)
+def test_what_is_withdrawn_does_not_return_in_a_new_pair(run, dist, store, subject, admitted):
+    built(dist, drivers=("550.1",))
+    run("publish")
+    run("withdraw", *subject, "--reason", "CVE")
+    built(dist, (("13.1.0", KERNEL), ("13.2.0", NEXT_KERNEL)), ("550.1", "550.2"))
+    run("publish", expect=int(len(admitted) < 3))
+    serving = (pair for pair in published(store)["pairs"] if pair["channel"] == "preview")
+    assert {(pair["os_version"], pair["driver"]) for pair in serving} == admitted
+
+
+def test_a_shared_branch_tag_avoids_what_one_image_has_withdrawn(run, dist, store):
+    built(dist, (("13.1.0", KERNEL), ("13.2.0", KERNEL)), ("550.1", "550.2"))
+    run("publish")
+    run("withdraw", *OS, "--driver", "550.2", "--reason", "hangs")
+    assert branch_tag(store) == tag("550.1")
+    run("withdraw", *OS, "--reason", "old")
+    assert branch_tag(store) == tag("550.2")
 
 
 def test_the_branch_tag_follows_promote_and_withdraw(run, dist, store):

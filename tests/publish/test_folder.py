@@ -222,6 +222,10 @@ def test_a_dry_run_lists_and_changes_nothing(run, dist, store):
         (("--registry", "acme/driver"), "is not a repository"),
         (("--registry", "127.0.0.1:1/driver:550"), "is not a repository"),
         (("--registry", "me:secret@127.0.0.1:1/x"), "takes no password"),
+        (("--registry", "me:a/secret@127.0.0.1:1/x"), "takes no password"),
+        (("--to", "s3://ME:a/secret@bucket/x"), "is not a store"),
+        (("--to", "https://me:a/secret@127.0.0.1:1/x"), "percent-encoded"),
+        (("--to", "https://127.0.0.1:1/x?sig=secret"), "no query"),
         (("--ami-region", "us-east"), "--ami-region: 'us-east' is not a region"),
         (("--ami-share", "1234"), "12 digits"),
         (("--expires", "soon"), "is not a date"),
@@ -245,6 +249,27 @@ def test_the_matrix_holds_defaults(run, gpubake, dist, here):
     assert gpubake("publish", "--matrix", "site/m.yaml").code == 0
     assert gpubake("verify", "--matrix", "site/m.yaml").code == 0
     assert published(here / "site/out")["serial"] == 1
+    elsewhere = ("publish", "--matrix", "site/m.yaml", "--to", "www")
+    assert "licence" in gpubake(*elsewhere).err
+    assert gpubake(*elsewhere, "--private").code == 0
+
+
+def test_a_new_installer_rests_on_no_damaged_layer(run, dist, store):
+    built(dist)
+    run("publish")
+    layer = store / published(store)["installers"][0]["blobs"][2]["file"]
+    layer.write_bytes(layer.read_bytes()[::-1])
+    built(dist, SECOND)
+    run("publish")
+    run("verify")
+
+
+def test_a_server_that_denies_what_it_lacks(run, dist, server):
+    """As S3 does for a reader who may not list."""
+    built(dist)
+    run("publish", "--to", server.folder)
+    server.when_missing = 403
+    run("verify", "--from", server.url)
 
 
 def test_keys_are_private_kept_and_may_have_a_password(run, gpubake, dist, here, monkeypatch):

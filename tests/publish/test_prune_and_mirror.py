@@ -44,13 +44,15 @@ def test_prune_spares_channels_pins_and_shared_layers(run, three, store):
     run("verify")
 
 
-def test_a_pruned_name_takes_no_other_bytes(run, three, dist):
+def test_a_pruned_name_takes_no_other_bytes_and_stays_withdrawn(run, three, dist, store):
     withdraw(run, "13.1.0")
     run("prune", *NOW)
     built(dist, OSES[:1], libc="2.42")
     assert "such as 13.1.1" in run("publish", expect=1).err
     built(dist, OSES[:1])
-    run("publish")
+    assert "13.1.0 was withdrawn: old" in run("publish", expect=1).err
+    run("publish", "--override", "needed after all")
+    assert "pruned_pairs" not in published(store)
     run("verify")
 
 
@@ -76,9 +78,10 @@ def test_a_stopped_prune_keeps_publishers_out_until_it_is_finished(run, three, s
         run("prune", *NOW, expect=3)
     run("verify")
     assert "is being pruned" in run("publish", expect=3).err
+    withdraw(run, "13.2.0")
     run("prune", "--apply")
     assert len(list(store.glob("images/*"))) == 2
-    run("publish")
+    run("publish", "--os", "13.3.0")
 
 
 def test_a_mirror_has_one_channel_and_verify_lists_the_rest(run, three, store, here):
@@ -115,6 +118,13 @@ def test_a_mirror_only_moves_forward_from_its_own_origin(run, three, store, here
     assert "is no mirror" in run("mirror", "--to", "yesterday", *flags, expect=2).err
     assert "is no mirror" in run("mirror", "--to", "dist", *flags, expect=2).err
     assert "is a mirror" in run("publish", "--to", "copy", expect=2).err
+
+
+def test_a_mirror_learns_that_the_last_pair_is_withdrawn(run, three, here):
+    run("mirror", "--to", "copy", "--channel", "preview")
+    run("withdraw", "--driver", "550", "--reason", "CVE")
+    run("mirror", "--to", "copy", "--channel", "preview")
+    assert {pair["channel"] for pair in published(here / "copy")["pairs"]} == {"deprecated"}
 
 
 def test_a_mirror_takes_no_changed_file(run, three, store, here):

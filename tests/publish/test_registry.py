@@ -158,7 +158,7 @@ def test_tags_follow_withdraw_and_prune(run, dist, registry, to_registry):
     run("withdraw", "--driver", new.driver, "--reason", "Xid")
     run("prune", "--older-than", "0", "--apply")
     tags = registry.tags("gpu/driver")
-    assert set(tags) == {old.tag, tag("550"), f"sha256-{old.digest[7:]}.sig"}
+    assert set(tags) == {old.tag, tag("550"), "gpubake-owner", f"sha256-{old.digest[7:]}.sig"}
     assert tags[tag("550")] == old.digest
     run("verify")
 
@@ -169,6 +169,36 @@ def test_a_registry_that_does_not_delete_is_named(run, dist, tmp_path):
         run("publish", "--registry", registry.host)
         run("withdraw", "--driver", "550", "--reason", "old")
         assert "does not delete" in run("prune", "--older-than", "0", "--apply").err
+
+
+def test_a_user_who_may_not_delete_still_prunes_the_store(run, dist, store, registry, to_registry):
+    built(dist, drivers=("535.1", "550.1"))
+    run("publish", *to_registry)
+    registry.gate = lambda *_: Response(status=403)
+    assert "is published" in run("withdraw", "--driver", "550", "--reason", "old", expect=3).err
+    assert json.loads((store / "manifest.json").read_text()) == published(store)
+    registry.gate = lambda asked, work: Response(status=403) if asked.method == "DELETE" else work()
+    assert "does not delete" in run("prune", "--older-than", "0", "--apply").err
+    assert ("pruning" in published(store), len(list(store.glob("sboms/*")))) == (False, 2)
+
+
+def test_a_repository_serves_one_store_wherever_that_moves(run, dist, store, here, to_registry):
+    built(dist)
+    run("publish", *to_registry)
+    assert "another store" in run("publish", "--to", "staging", *to_registry, expect=2).err
+    assert "another store" in run("mirror", *to_registry, "--channel", "preview", expect=2).err
+    store.rename(here / "moved")
+    built(dist, SECOND)
+    run("publish", "--to", "moved", *to_registry)
+
+
+def test_private_does_not_speak_for_a_remembered_registry(run, dist, registry, to_registry):
+    built(dist)
+    run("publish", *to_registry)
+    built(dist, drivers=("535.1",), kinds=("proprietary",))
+    assert to_registry[1] in run("publish", "--private", expect=2).err
+    assert tag("535.1") not in registry.tags("gpu/driver")
+    run("publish", "--private", *to_registry)
 
 
 @pytest.mark.parametrize("folder", [("--to", "copy"), ()])

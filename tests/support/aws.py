@@ -171,11 +171,12 @@ class StrictAws:
         return Response('{"Status": "pending"}', 202)
 
     def _on_DescribeSnapshots(self, request, form):
-        response, snapshot = self._forward(request), self.snapshots.get(form.get("SnapshotId.1"))
-        if snapshot and snapshot["state"] != "completed":
-            response.data = response.data.replace(b">completed<", b">pending<")
-            snapshot["state"] = {"pending": "completed"}.get(snapshot["state"], "open")
-        return response
+        for name, entry in _backend_of(request).snapshots.items():
+            state = self.snapshots.get(name, {"state": "completed"})["state"]
+            entry.status = "completed" if state == "completed" else "pending"
+            if state == "pending":
+                self.snapshots[name]["state"] = "completed"
+        return self._forward(request)
 
     def _on_RegisterImage(self, request, form):
         snapshot = self.snapshots[form["BlockDeviceMapping.1.Ebs.SnapshotId"]]

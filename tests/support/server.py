@@ -10,6 +10,7 @@ class Server:
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.requests, self.faults = folder, [], []
+        self.when_missing = 404
         server = self
 
         class Handler(SimpleHTTPRequestHandler):
@@ -25,6 +26,9 @@ class Server:
                     self.send_error(fault)
                 else:
                     super().do_GET()
+
+            def send_error(self, code, *_):
+                super().send_error(server.when_missing if code == 404 else code)
 
             def log_message(self, *_):
                 pass

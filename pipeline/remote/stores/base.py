@@ -2,6 +2,7 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,10 @@ class ConflictError(HostError):
     """Someone else wrote first."""
 
 
+class DeniedError(HostError):
+    pass
+
+
 class Store(ABC):
     def __init__(self, location: str) -> None:
         self.location = location
@@ -48,6 +53,13 @@ class Store(ABC):
         except AbsentError:
             return None
 
+    def probe(self, path: str) -> bytes | None:
+        """For a file that is usually absent, which S3 denies to a reader who may not list."""
+        try:
+            return self.read(path)
+        except DeniedError:
+            return None
+
     def document(self, file: File) -> bytes:
         """A small file, checked against the manifest."""
         return retrying(lambda: self._limited(file.file, self.checked(file)))
@@ -59,6 +71,13 @@ class Store(ABC):
 
         retrying(attempt)
         return target
+
+    def holds(self, file: File) -> bool:
+        try:
+            retrying(lambda: deque(self.checked(file), 0))
+        except (AbsentError, ChangedError):
+            return False
+        return True
 
     def checked(self, file: File) -> Iterator[bytes]:
         """Raises before it ends, if the bytes are not the manifest's."""

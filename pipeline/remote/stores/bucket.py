@@ -21,6 +21,7 @@ from pipeline.remote.stores.base import (
     CHUNK_BYTES,
     Advance,
     ConflictError,
+    DeniedError,
     Versioned,
     WritableStore,
 )
@@ -140,6 +141,8 @@ class BucketStore(WritableStore):
             with calling(self.name_of(path)):
                 yield
         except AwsError as error:
+            if error.code == "AccessDenied":
+                raise DeniedError(error.message, error.hint) from None
             if error.code not in _MISSING:
                 raise
 

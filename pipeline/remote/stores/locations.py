@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from pipeline.host.mirrors import without_credentials
 from pipeline.model.errors import InputError
 from pipeline.model.repository import Repository
 from pipeline.remote.stores.base import Store, WritableStore
@@ -19,7 +18,7 @@ def open_store(location: str) -> Store:
             return _folder(location)
         case "file":
             return _folder(rest)
-        case "http" | "https" if re.fullmatch(r"[^\s/?#]+[^\s?#]*", rest):
+        case "http" | "https" if re.fullmatch(r"[^\s/?#]+[^\s?#@]*", rest):
             return WebStore(location.rstrip("/"))
         case "oci":
             from pipeline.remote.stores.artifact import ArtifactStore
@@ -31,9 +30,11 @@ def open_store(location: str) -> Store:
 
             bucket, *prefix = filter(None, rest.split("/"))
             return BucketStore(bucket, "/".join(prefix))
+    without_secrets = re.sub(r"(?<=://).*@|\?.*", "", location, flags=re.S)
     raise InputError(
-        f"{without_credentials(location)!r:.120} is not a store",
-        "Name a folder, s3://BUCKET/PREFIX, https://HOST/PATH or oci://HOST/REPOSITORY.",
+        f"{without_secrets!r:.120} is not a store",
+        "Name a folder, s3://BUCKET/PREFIX, oci://HOST/REPOSITORY, or https://HOST/PATH with no "
+        "query and any password percent-encoded.",
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pipeline.host.mirrors import without_credentials
 from pipeline.model.errors import HostError
 from pipeline.remote import http
-from pipeline.remote.stores.base import CHUNK_BYTES, Store
+from pipeline.remote.stores.base import CHUNK_BYTES, DeniedError, Store
 
 
 class WebStore(Store):
@@ -19,5 +19,6 @@ class WebStore(Store):
             if response.status_code in (404, 410):
                 raise self.absent(path)
             if response.status_code != 200:
-                raise HostError(f"{name}: HTTP {response.status_code}", "Check the address.")
+                kind = DeniedError if response.status_code == 403 else HostError
+                raise kind(f"{name}: HTTP {response.status_code}", "Check the address.")
             yield from response.iter_content(CHUNK_BYTES)
