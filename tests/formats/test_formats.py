@@ -1,16 +1,21 @@
 """Files that a release wrote open, whole, in every later one. The samples have short lists."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jsonschema
 import pytest
 
+from pipeline.cli.reader import public_keys
 from pipeline.model.manifest import Manifest, json_schema
 from pipeline.project import shipped
 from pipeline.project.dist import Dist
 from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
+from pipeline.publish.history import earlier_revisions
+from pipeline.remote.manifests import find_manifest
+from tests.support.releases import built, published
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name
@@ -52,3 +57,21 @@ def test_the_shipped_schema_is_current_and_takes_the_manifest(folder):
     schema = json.loads((shipped.MATRICES / "manifest.schema.json").read_text())
     assert schema == json_schema()
     jsonschema.validate(json.loads((folder / "manifest.json").read_text()), schema)
+
+
+def test_a_store_verifies_and_takes_a_new_release(folder, gpubake, here):
+    """The sample lacks the artifacts, which are named by their hash and have no format of ours."""
+    store = shutil.copytree(folder / "store", here / "store")
+    then = published(store)
+    found = find_manifest("store", public_keys(["store/signing.pub"]))
+    assert holds(json.loads(found.manifest.render()), then)
+    assert len(list(earlier_revisions(found))) == then["serial"] - 1
+
+    built(here / "dist", (("99", "7.0"),))
+    gpubake("keygen", "--to", "keys")
+    keys = ("--key", "keys/signing.key", "--public-key", "store/signing.pub")
+    assert gpubake("publish", "--to", "store", *keys).code == 0
+    now = published(store)
+    assert now["serial"] == then["serial"] + 1
+    for field in ("pairs", "images", "pruned", "pruned_pairs"):
+        assert holds(now[field][: len(then[field])], then[field])
