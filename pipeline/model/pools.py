@@ -68,6 +68,8 @@ Word = Annotated[
     str, shaped(_WORD, "a word of up to 63 letters, digits, dashes, dots and underscores", str)
 ]
 LabelKey = Annotated[str, shaped(rf"({_DOMAIN}/)?{_WORD}", "the key of a label", str)]
+# Not a mapping, whose keys would be read in lower case.
+Label = Annotated[str, shaped(rf"({_DOMAIN}/)?{_WORD}={_WORD}", "a label, such as team=ml", str)]
 IamName = Annotated[str, shaped(r"[\w+=,.@-]{1,128}", "an IAM name (not an ARN)", str)]
 NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES)]
 OsVersions = Annotated[Many[OsVersion], NotEmpty]
@@ -76,7 +78,7 @@ OsVersions = Annotated[Many[OsVersion], NotEmpty]
 class Pool(Written):
     """Nodes of one machine type, with one driver."""
 
-    never_blank = ("os", "driver", "cuda", "mig", "time_slices")
+    never_blank = ("gpus", "os", "driver", "cuda", "mig", "time_slices", "resource", "zones")
 
     name: PoolName
     machine: Word = Field(description="The instance type.")
@@ -107,6 +109,8 @@ class Pool(Written):
 
 
 class GardenerSettings(Written):
+    never_blank = ("image_name", "extension", "cloud_profile", "namespace")
+
     image_name: DnsLabel | None = Field(None, description="Also the OS extension's type.")
     extension: DnsName | None = Field(None, description="That extension's ControllerDeployment.")
     cloud_profile: DnsName = Field("aws", description="The parent of the namespaced profile.")
@@ -115,6 +119,8 @@ class GardenerSettings(Written):
 
 
 class KopsSettings(Written):
+    never_blank = ("containerd",)
+
     subnets: Many[DnsName] = Field((), description="Default: the pool's zones.")
     containerd: Annotated[
         str, shaped(r"[12](\.[0-9]+){0,2}", "a containerd version, such as 2.1"), TextOrNumber
@@ -141,7 +147,7 @@ class AutodriverSettings(Written):
 class PoolsFile(Written):
     """The GPU worker pools of one cluster."""
 
-    never_blank = ("os", "flavor", "mig_strategy", "provider")
+    never_blank = ("os", "flavor", "mig_strategy", "provider", "accelerator_label", "namespace")
 
     format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
     pools: Annotated[tuple[Pool, ...], NotEmpty]
@@ -162,7 +168,7 @@ class PoolsFile(Written):
     )
     namespace: DnsLabel = Field("gpu-operator", description="That of the GPU Operator.")
     pull_secret: DnsName | None = Field(None, description="For the installers' registry.")
-    prometheus_labels: dict[LabelKey, Word] = Field({}, description="What Prometheus selects on.")
+    prometheus_labels: Many[Label] = Field((), description="What Prometheus selects on.")
     test_image: Annotated[str, shaped(r"\w[\w./:@-]{0,400}", "an image", str)] = Field(
         "python:3.13-slim", description="An image with glibc and python3, for the test pods."
     )

@@ -10,6 +10,8 @@ import yaml
 
 from pipeline.model.errors import InputError
 from pipeline.model.pools import json_schema
+from pipeline.node.autodriver.addresses import Login
+from pipeline.node.autodriver.settings import SETTINGS, Settings
 from pipeline.pools.cluster import Needs, UnservedError, plan_cluster
 from pipeline.project import shipped
 from tests.support.clusters import (
@@ -94,6 +96,7 @@ def test_what_a_node_offers(traits, strategy, resources):
         ({"name": "a b"}, {}, "not a pool's name"),
         ({"name": "INFER"}, {}, "used twice"),
         ({}, {"accelerator_label": "node.kubernetes.io/gpu"}, "reserved"),
+        ({}, {"gardener": {"image_name": None}}, "`image_name` is empty"),
         ({}, {"schema": 2}, "reads schema 1"),
     ],
 )
@@ -239,7 +242,7 @@ def test_one_pool_that_nothing_fits_stops_all(pools, here):
     assert not (here / "dist").exists()
 
 
-def test_a_secret_is_for_its_owner_only(pools, here):
+def test_a_node_can_read_its_user_data_and_other_users_cannot(pools, here):
     settings = {"manifest": "https://store.example/gpu", "registry_auth_file": "login"}
     content = json.dumps({"schema": 1, "pools": [T4_POOL], "autodriver": settings})
     write(here, {"pools.yaml": content, "login": "ci:s3cret\n"})
@@ -247,6 +250,11 @@ def test_a_secret_is_for_its_owner_only(pools, here):
     path = here / "dist/pools/device-plugin/user-data-infer.cfg"
     assert ("ci:s3cret" in path.read_text(), path.stat().st_mode & 0o77) == (True, 0)
     assert "s3cret" not in done.out + done.err
+
+    (file,) = yaml.safe_load(path.read_text())["write_files"]
+    write(here, {file["path"].lstrip("/"): file["content"]})
+    on_node = Settings.read(here / SETTINGS)
+    assert (on_node.registry_login, len(on_node.keys)) == (Login("ci", "s3cret"), 1)
 
 
 @pytest.mark.parametrize(

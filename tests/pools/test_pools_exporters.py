@@ -90,17 +90,17 @@ def test_each_nodes_labels_lead_to_its_layout_and_its_slices():
 
 
 def test_prometheus_is_given_the_labels_that_it_selects_on():
-    output = Output("gpu-operator", T4_POOL, namespace="gpu", prometheus_labels={"release": "mon"})
+    output = Output("gpu-operator", T4_POOL, namespace="gpu", prometheus_labels="Team=ML")
     monitor = output.one("values.yaml")["dcgmExporter"]["serviceMonitor"]
     rule = output.one("alerts.yaml")["metadata"]
-    assert (monitor["enabled"], monitor["additionalLabels"]) == (True, {"release": "mon"})
-    assert (rule["namespace"], rule["labels"]["release"]) == ("gpu", "mon")
+    assert (monitor["enabled"], monitor["additionalLabels"]) == (True, {"Team": "ML"})
+    assert (rule["namespace"], rule["labels"]["Team"]) == ("gpu", "ML")
     assert json.loads(*output.one("dashboard.yaml")["data"].values())["panels"]
 
 
 @pytest.mark.parametrize(
     ("containerd", "plugin"),
-    [("1.7", "io.containerd.grpc.v1.cri"), (None, "io.containerd.cri.v1.runtime")],
+    [("1.7", "io.containerd.grpc.v1.cri"), ("2.1.4", "io.containerd.cri.v1.runtime")],
 )
 def test_kops_puts_the_images_handler_back(containerd, plugin):
     additions = Output("kops", T4_POOL, kops={"containerd": containerd}).one("instancegroups.yaml")
@@ -257,7 +257,13 @@ def test_nodes_that_pick_their_driver_get_one_user_data_from_every_consumer():
 
 
 @pytest.mark.parametrize(
-    ("lacking", "message"), [({"public_keys": ()}, "--public-key"), ({"url": None}, "`autodriver`")]
+    ("lacking", "message"),
+    [
+        ({"public_keys": ()}, "--public-key"),
+        ({"url": None}, "`autodriver`"),
+        ({"url": "https://store.example/history/3.dsse.json"}, "address of a store"),
+        ({"url": "https://store.example/gpu?token=1"}, "takes no query"),
+    ],
 )
 def test_such_nodes_need_a_key_and_an_address(lacking, message):
     with pytest.raises(InputError, match=message):

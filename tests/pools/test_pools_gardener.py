@@ -92,10 +92,10 @@ def written(release, *pools, **settings):
 
 
 @pytest.mark.parametrize("capabilities", [False, True])
-@pytest.mark.parametrize("image_name", [None, "gpu-node"])
-def test_the_objects_keep_gardeners_rules(image_name, capabilities):
+@pytest.mark.parametrize("naming", [{}, {"image_name": "gpu-node"}])
+def test_the_objects_keep_gardeners_rules(naming, capabilities):
     pools = (T4_POOL | {"os": ["13.1.0", "13.2.0"]}, A100_POOL | {"mig": "all-1g.5gb"})
-    settings = {"image_name": image_name, "capabilities": capabilities}
+    settings = naming | {"capabilities": capabilities}
     output = Output("gardener", *pools, gardener=settings)
     assert faults_of(output, capabilities) == set()
     assert faults_of(output, not capabilities) == {"fields", "either", "regions"}

@@ -1,7 +1,7 @@
 """For any release and any pools, each node finds exactly one driver, and its tag is published."""
 
 import re
-from itertools import product
+from itertools import combinations, product
 
 import pytest
 import yaml
@@ -23,17 +23,19 @@ STATES = {
     "failed": None,
 }
 
-states = st.sampled_from(["supported"] * 3 + [*STATES])
+states = st.sampled_from(["supported", "failed", "supported", *STATES])
 cells = st.fixed_dictionaries(dict.fromkeys(product(OS_VERSIONS, DRIVERS), states))
-pools = st.fixed_dictionaries(
+shapes = st.fixed_dictionaries(
     {"machine": st.sampled_from(sorted(MACHINES))},
     optional={
-        "os": st.lists(st.sampled_from(OS_VERSIONS), min_size=1, max_size=3),
         "driver": st.sampled_from(["470", "535", "550", NEW, f"{NEW}-r1", f"{NEW}-r2"]),
         "cuda": st.sampled_from(["11.0", "12.2"]),
         "time_slices": st.integers(1, 3),
     },
 )
+
+# Each shape of pool is tried on no OS version, on one, and in every upgrade.
+OS_LISTS = [list(chosen) for size in range(4) for chosen in combinations(OS_VERSIONS[::-1], size)]
 
 
 def release_of(cells):
@@ -68,10 +70,11 @@ def reference_for(driver, os_version):
     return f"{driver['repository']}/{driver['image']}:{driver['version']}-{kernel}-debian13"
 
 
-@settings(max_examples=80)
-@given(cells, st.lists(pools, min_size=2, max_size=8))
-def test_every_node_gets_one_driver_whose_tag_is_published(cells, pools):
+@settings(max_examples=40)
+@given(cells, st.lists(shapes, min_size=1, max_size=3))
+def test_every_node_gets_one_driver_whose_tag_is_published(cells, shapes):
     manifest = release_of(cells)
+    pools = [shape | ({"os": listed} if listed else {}) for shape in shapes for listed in OS_LISTS]
     pools = {f"p{n}": {"name": f"p{n}", "max": 1, **pool} for n, pool in enumerate(pools)}
     serving = {name: set(versions_that_serve(manifest, cells, p)) for name, p in pools.items()}
 

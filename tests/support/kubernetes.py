@@ -92,6 +92,7 @@ def api_server(folder):
             "cert-dir": ".",
             "token-auth-file": "tokens",
             "anonymous-auth": "false",
+            "allow-privileged": "true",
             "service-account-issuer": "https://127.0.0.1",
             "service-account-key-file": "accounts.key",
             "service-account-signing-key-file": "accounts.key",

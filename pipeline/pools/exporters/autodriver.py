@@ -4,11 +4,12 @@ import json
 import re
 
 from pipeline.model.errors import InputError
+from pipeline.node.autodriver.addresses import Store
+from pipeline.node.autodriver.settings import SETTINGS
 from pipeline.pools.cluster import Cluster, Served
 from pipeline.pools.exporters.files import Object, as_yaml
 from pipeline.project.reading import read_text
 
-_SETTINGS = "/etc/gpubake/autodriver.json"
 _AUTH_KEY = ("autodriver", "registry_auth_file")
 
 
@@ -39,7 +40,7 @@ def settings_file(cluster: Cluster, pool: Served) -> Object:
         **{key: value for key, value in optional.items() if value},
     }
     content = json.dumps(settings, indent=2) + "\n"
-    return {"path": _SETTINGS, "permissions": "0600", "content": content}
+    return {"path": f"/{SETTINGS}", "permissions": "0600", "content": content}
 
 
 def has_secret(cluster: Cluster) -> bool:
@@ -49,13 +50,16 @@ def has_secret(cluster: Cluster) -> bool:
 
 
 def _store_url(cluster: Cluster) -> str:
+    fault = "nodes need the http or https address of a store, and none is given"
     if url := cluster.file.autodriver.manifest or cluster.source.url:
-        return re.sub(r"/manifest(\.dsse)?\.json$", "", url.rstrip("/"))
-    raise cluster.spec.error(
-        ("autodriver",),
-        "nodes fetch the manifest over http or https, and --manifest is no such address",
-        "Set `manifest` under `autodriver` to the address of the store.",
-    )
+        try:
+            # A file other than the pointer is a manifest of the past, and nodes follow the store.
+            if not Store.parse(url).url.lower().endswith(".json"):
+                return url
+        except ValueError as error:
+            fault = f"the manifest's location {error}"
+    hint = "Set `manifest` under `autodriver` to the address of the store."
+    raise cluster.spec.error(("autodriver", "manifest"), fault, hint)
 
 
 def _registry_auth(cluster: Cluster) -> str | None:

@@ -55,7 +55,7 @@ def _values(cluster: Cluster) -> Object:
                 "enabled": True,
                 # So that `pod` is the one that uses the GPU, and not the exporter.
                 "honorLabels": True,
-                "additionalLabels": dict(cluster.file.prometheus_labels),
+                "additionalLabels": _prometheus_labels(cluster),
                 "relabelings": [node_name],
             },
         },
@@ -80,6 +80,10 @@ def _validator_can_run(cluster: Cluster) -> bool:
         and not any(gpu.architecture and gpu.architecture.last_branch for gpu in pool.shape.gpus)
         for pool in cluster.pools
     )
+
+
+def _prometheus_labels(cluster: Cluster) -> dict[str, str]:
+    return dict(label.split("=") for label in cluster.file.prometheus_labels)
 
 
 def _variable(name: str, value: str) -> Object:
@@ -109,7 +113,7 @@ def _alerts(cluster: Cluster) -> Object:
         "PrometheusRule",
         "gpubake-gpus",
         namespace=cluster.file.namespace,
-        labels=cluster.file.prometheus_labels,
+        labels=_prometheus_labels(cluster),
         spec=yaml.safe_load((_MONITORING / "alerts.yaml").read_text()),
     )
 

@@ -10,7 +10,7 @@ volume_gib: 200
 mig_strategy: mixed
 namespace: gpu
 pull_secret: registry-login
-prometheus_labels: {release: monitoring}
+prometheus_labels: [release=monitoring]
 test_image: registry.example/python:3.13
 
 pools:
