@@ -28,6 +28,8 @@ class Component(BaseModel, frozen=True):
         """Debian's advisories name the source package, and Go's the module."""
         address, _, qualifiers = self.purl.partition("?")
         sources = parse_qs(qualifiers).get("upstream", [])
+        # The kernel comes from linux-signed-amd64, and its advisories name linux.
+        sources += [re.sub(r"-signed(-\w+)?$", "", source) for source in sources]
         modules = re.findall(r"^pkg:golang/([^@]+)", address)
         return {name.lower() for name in (self.name, *sources, *modules)}
 
@@ -69,6 +71,9 @@ def _holds(version: str, sign: str, bound: str, is_debian: bool) -> bool:
     if ":" not in bound:
         # Upstream's advisories know no epoch, which would put every version above their bounds.
         version = version.rpartition(":")[2]
+    if "+really" not in bound:
+        # Debian's way to go back to a lower version, as in 1.3.dfsg+really1.3.1-1.
+        version = re.sub(r"[^:]*\+really(?=[0-9])", "", version)
     order = version_compare(version, bound)
     # 1.19 takes in 1.19.1. 2.41-12 is whole, and 2.41-12+deb13u1 may be its fix.
     # Debian marks a repacked release with ~ds or ~dfsg.

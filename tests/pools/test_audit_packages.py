@@ -46,6 +46,8 @@ def go(name, version):
         ("a<=1.7.24", deb("a", "1.7.24~ds1-6"), True),
         ("a=1.7.24", deb("a", "1.7.24~ds1-6"), True),
         ("a<1.7.24", deb("a", "1.7.24~rc1-6"), True),
+        ("a=1.3.1", deb("a", "1:1.3.dfsg+really1.3.1-1"), True),
+        ("a<1:1.3.dfsg+really1.3.1-2", deb("a", "1:1.3.dfsg+really1.3.1-1"), True),
         ("a<1", go("a", "(devel)"), None),
     ],
 )
@@ -92,6 +94,7 @@ def ask(gpubake, here):
             toolkit_component(toolkit),
             go("golang.org/x/sys", "v0.30.0"),
             deb("libssl3t64", "3.5.1-1", "&upstream=openssl"),
+            deb("linux-image-6.12.117-cloud-amd64", "6.12.117-1", "&upstream=linux-signed-amd64"),
         )
         release.built(version, NEW).image(version, toolkit=toolkit, sbom=sbom(version, *contents))
         release.installer(version, NEW, sbom=sbom(f"i{version}", deb("kmod", "34-1")))
@@ -139,6 +142,7 @@ def test_a_node_that_names_no_driver_may_run_any_that_fits(ask):
 
 def test_source_packages_and_installers_count(ask):
     assert set(ask("openssl<3.5.2")[1].values()) == {"affected"}
+    assert set(ask("linux<6.12.120-1")[1].values()) == {"affected"}
     assert ask("kmod")[1] == {"cpu": "not-installed", "fresh": "affected", "mixed": "affected"}
     assert "Did you mean libssl3t64" in ask("libssl3", flags=())
     assert "Did you mean golang.org/x/sys" in ask("x/sys", flags=())
