@@ -49,6 +49,12 @@ function offerFilter(form, choices) {
     return { tile, note, plain, remark: tile.nextElementSibling.querySelector(".for-machine") };
   });
 
+  function advice(text) {
+    const words = text.split(/[\s_-]+/).map(keyOf).filter(Boolean);
+    const near = choices.names.map(([name]) => name).filter((name) => words.every((word) => keyOf(name).includes(word)));
+    return words.length && near.length ? ` Try ${near.slice(0, 2).join(" or ")}.` : "";
+  }
+
   function show() {
     const text = input.value.trim();
     const choice = known.get(keyOf(text));
@@ -71,7 +77,7 @@ function offerFilter(form, choices) {
       count.closest("li").hidden = !length && !count.closest(".levels");
     }
     if (kind) output.value = `${choice.name}${choice.gpu ? ` (${choice.gpu})` : ""}: ${kind.summary}`;
-    else output.value = text && `“${text}” names no known GPU or instance type. Nothing is filtered.`;
+    else output.value = text && `“${text}” names no known GPU or instance type. Nothing is filtered.${advice(text)}`;
   }
 
   form.querySelector("datalist").append(...choices.names.map(([value]) => element("option", { value })));

@@ -76,6 +76,8 @@ def test_the_filter_regrades_each_pair_for_that_machine(visit):
     assert "NVSwitches" in page.locator("output").inner_text()
     assert page.locator(".chip[data-grade=gpu] .count").inner_text() == "0"
     assert set(grades("B200").split()) == {"misfit"}
+    grades("a100 40gb")
+    assert "Try NVIDIA A100-" in page.locator("output").inner_text()
     assert grades(MARKUP) == "gpu static vm gpu withdrawn broken vm vm"
     assert not page.locator(".chip[data-grade=misfit]").is_visible()
     assert f"“{MARKUP}” names no known GPU" in page.locator("output").inner_text()
