@@ -145,9 +145,9 @@ def _driver_advice(manifest: Manifest, request: Request) -> str:
         *([f"the {kinds[0]} modules"] if len(kinds) == 1 else []),
         *([f"CUDA {request.cuda} or later"] if request.cuda else []),
     ]
-    wanted = ", ".join(needs) or "these GPUs in its table"
+    wanted = f", with {' and '.join(needs)}" if needs else ""
     return (
-        f"Add a driver to the matrix's `drivers` with {wanted}. "
+        f"Add a driver to the matrix's `drivers` whose table has {names_of(gpus)}{wanted}. "
         "No shipped source has one: define it under `sources`."
     )
 
