@@ -47,8 +47,8 @@ class Supply:
         if image.id not in self._disks:
             raw = File(file=image.file, sha256=image.sha256, size=image.size)
             packed = self._scratch / os.urandom(8).hex()
-            # With any number of workers above none, the output is the same.
-            compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=1)
+            # No worker threads: their buffers take 50 MB for each disk.
+            compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
             with (
                 transfer(self._progress, f"compress {image.id}", image.size) as advance,
                 packed.open("wb") as output,

@@ -124,6 +124,14 @@ def test_a_second_kernel_uploads_its_modules_and_small_documents(debian, here, r
 
 
 @pytest.mark.full
+def test_memory_does_not_grow_with_the_matrix(debian, cloud, run, tmp_path):
+    with LocalRegistry(tmp_path / "registry").running() as registry:
+        targets = ("--to", "s3://staging/gpu", "--registry", registry.host, "--private")
+        more = ("--ami-region", "us-east-1", "--override", "only the upload matters")
+        assert run("publish", "--out", debian.dist, *targets, *more, *SIGN).peak_mb < 300
+
+
+@pytest.mark.full
 def test_what_is_published_is_fetched_and_not_built(smoked, here, run):
     run("publish", "--out", smoked.dist, "--to", "store", *SIGN, "--private")
     write(here, smoked.inputs())
