@@ -23,7 +23,7 @@ _CPUS = {"kvm": "max", "tcg": "qemu64,+popcnt,+rdrand,+sse4.1,+sse4.2,+ssse3"}
 # Emulated processors can run stale code while the kernel patches itself, and then it panics.
 _PROCESSORS = {"kvm": "2", "tcg": "1"}
 _OVMF = Path("/usr/share/OVMF")
-_PANIC = re.compile(r"Kernel panic - not syncing.*|gpubake: cannot boot.*")
+_LAST_WORDS = re.compile(r"Kernel panic - not syncing.*|gpubake: cannot boot.*|in emergency mode")
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Guest:
                 checked_at = now
                 if (reported := self.reported()) != heard:
                     heard, heard_at = reported, now
-                if panic := _PANIC.search(self.console()):
-                    trouble = panic[0].strip()
+                if words := _LAST_WORDS.search(self.console()):
+                    trouble = words[0].strip()
                 elif now - heard_at > SILENCE_SECONDS:
                     trouble = f"it hung: no word from it in {SILENCE_SECONDS:.0f} s"
             return trouble is not None

@@ -82,6 +82,7 @@ def test_one_guest_serves_all_drivers_and_a_pass_is_not_repeated(guests, dist, g
     ("fate", "cause"),
     [
         ("[ 9.1] Kernel panic - not syncing: Fatal exception", "Kernel panic - not syncing: Fatal"),
+        ("You are in emergency mode. After logging in, type", "guest: in emergency mode"),
         ("nothing more", "it hung"),
         ("power off", "it stopped before the test was over"),
     ],
