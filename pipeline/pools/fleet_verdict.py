@@ -52,8 +52,8 @@ def verdict_of(target: Target, request: Request) -> Verdict:
 
     runs = [run for run in last_runs(target) if run.module_type == kind]
     near = [run for run in runs if run.level != "gpu" or _bears_on(run, target, request)]
-    if failed := next((run for run in near if run.result == "failed"), None):
-        return Verdict(Grade.BROKEN, failure_of(failed))
+    if failure := failure_of(near):
+        return Verdict(Grade.BROKEN, failure)
     grade = grade_of([run for run in runs if run.level != "gpu"])
     if any(machine.has_nvswitch for machine in request.machines):
         return Verdict(grade, f"the {kind} modules fit, but there is no fabric manager")
@@ -80,10 +80,20 @@ def grade_of(runs: Sequence[Evidence]) -> Grade:
     return next((grade for grade in _LEVELS if grade.key in passed), Grade.UNCHECKED)
 
 
-def failure_of(run: Evidence) -> str:
-    place = f"on {run.gpu_model}" if run.gpu_model else f"at level {run.level}"
+def failure_of(runs: Sequence[Evidence]) -> str | None:
+    """The first failure, for every module type that shared it."""
+    failed = [(_failure(run), run.module_type) for run in runs if run.result == "failed"]
+    if not failed:
+        return None
+    (test, cause), _ = failed[0]
+    kinds = dict.fromkeys(kind for failure, kind in failed if failure == (test, cause))
+    return f"the {test} failed with the {' and '.join(kinds)} modules: {cause}"
+
+
+def _failure(run: Evidence) -> tuple[str, str]:
+    test = f"test on {run.gpu_model}" if run.gpu_model else f"{run.level} test"
     checks = "; ".join(f"{c.name}: {c.detail}" for c in run.checks if c.result == "failed")
-    return f"the {run.module_type} modules failed {place}: {run.reason or checks or 'no reason'}"
+    return test, run.reason or checks or "no reason"
 
 
 def _bears_on(run: Evidence, target: Target, request: Request) -> bool:

@@ -52,7 +52,7 @@ class Tile:
             return self.pair.withdrawal.reason
         if not self.target:
             return self.pair.reason or "The manifest gives no reason."
-        return next((failure_of(run) for run in self.runs if run.result == "failed"), None)
+        return failure_of(self.runs)
 
 
 @dataclass(frozen=True)

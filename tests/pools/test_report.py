@@ -76,6 +76,14 @@ def test_only_the_last_word_on_these_bytes_counts(runs, grade):
     assert tile.grade == grade
 
 
+@pytest.mark.parametrize(("second", "kinds"), [("hung", "open and proprietary"), ("other", "open")])
+def test_a_failure_names_every_module_type_that_shared_it(second, kinds):
+    causes = {"open": "hung", "proprietary": second}
+    runs = (run("vm", kind, "failed", reason=cause, time=LATER) for kind, cause in causes.items())
+    (tile,) = tiles_of(Release().built("13.3.0", NEW, *runs).manifest())
+    assert tile.reason == f"the vm test failed with the {kinds} modules: hung"
+
+
 def test_the_filter_agrees_with_the_resolver_on_every_name():
     manifest = eventful().manifest()
     hardware, tiles = Hardware(manifest), [tile for tile in tiles_of(manifest) if tile.target]
