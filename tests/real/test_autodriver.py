@@ -109,8 +109,10 @@ def site(built, shared_cache, tmp_path_factory):
 
 
 def two_revisions(built, files, folder):
-    """Only the open modules are simulated."""
-    changes = {f"r{n}": files | {"revision": b"%d" % n} for n in (1, 2)}
+    """Only the open modules are simulated. The second revision fails at its first start."""
+    daemon = "usr/bin/nvidia-persistenced"
+    shaky = f"#!/bin/sh\nmkdir /var/log/failed-once 2>/dev/null && exit 7\nexec /opt/{daemon}\n"
+    changes = {"r1": files, "r2": files | {daemon: shaky.encode(), f"opt/{daemon}": files[daemon]}}
     dist = with_changed_installers(built.dist, built.manifest["pairs"][0], folder, changes)
     manifest = dist.built_manifest()
     for artifact in (*manifest.images, *manifest.installers):
@@ -198,4 +200,5 @@ def test_it_installs_and_keeps_its_driver_until_that_is_withdrawn(site, tmp_path
     )
     assert seen["container"].startswith(f"{first.driver}, ")
     assert f"as {first.driver} is withdrawn (a CVE)" in after_restart
+    assert re.search("error: the installer ended: .* ended with 7.*Trying again", after_restart)
     assert seen["restart"] == f"{repository}@{second.digest}"

@@ -25,11 +25,16 @@ def download(url: str, login: Login | None) -> bytes:
             return _body(url, response)
     except HTTPError as error:
         error.close()
-        part = "user and password" if error.code in (401, 403) else "address"
-        raise PickError(f"{url}: HTTP {error.code}; check the {part} in `manifest`") from None
+        raise PickError(f"{url}: HTTP {error.code}; check {_suspect(error.code)}") from None
     except (OSError, HTTPException, ValueError) as error:
         cause = getattr(error, "reason", error)
         raise PickError(f"cannot fetch {url}: {cause}; check the node's way there") from None
+
+
+def _suspect(status: int) -> str:
+    if status >= 500:
+        return "that server"
+    return f"the {'user and password' if status in (401, 403) else 'address'} in `manifest`"
 
 
 def _body(url: str, response: HTTPResponse) -> bytes:
