@@ -8,7 +8,7 @@ from tests.support.files import REPOSITORY, project_of
 PAGES = [
     REPOSITORY / "README.md",
     REPOSITORY / "CONTRIBUTING.md",
-    *sorted(REPOSITORY.glob("docs/*")),
+    *sorted(REPOSITORY.glob("docs/*.md")),
 ]
 
 
