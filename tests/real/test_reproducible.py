@@ -73,5 +73,7 @@ def test_root_and_a_user_with_no_network_build_the_same_bytes(quickstart, shared
     assert ", 0 cached" in other.output
     assert (other.dist / "manifest.json").stat().st_uid == USER
     assert other.digests == quickstart.digests
+    for kind in ("images", "installers"):
+        assert other.manifest[kind][0]["sbom"] == quickstart.manifest[kind][0]["sbom"]
     assert other.peak_mb < 300
     assert list((elsewhere / "cache/tmp").iterdir()) == []
