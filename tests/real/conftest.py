@@ -15,6 +15,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.real)
+            # One worker smoke-tests while the other boots. Their builds share the cache.
+            is_smoke = "smoked" in item.fixturenames
+            item.add_marker(pytest.mark.xdist_group("smoke" if is_smoke else "boot"))
     # The quick tests report first.
     items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("full", "real")])
 
