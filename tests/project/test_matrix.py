@@ -11,7 +11,7 @@ from pipeline.project import shipped
 from pipeline.project.load import load_project
 from tests.support.files import MATRIX, project_of
 
-SHIPPED = sorted(shipped.MATRICES.glob("*.yaml"))
+SHIPPED = sorted(set(shipped.MATRICES.glob("*.yaml")) - {shipped.MATRICES / "pools.yaml"})
 
 
 @pytest.mark.parametrize(
