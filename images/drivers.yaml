@@ -4,6 +4,12 @@ branches:
   470: {max_cuda: 11.4, end_of_life: 2024-07-20}
   535: {max_cuda: 12.2, end_of_life: 2026-06-01}
   550: {max_cuda: 12.4, end_of_life: 2025-04-17}
+  570: {max_cuda: 12.8, end_of_life: 2026-01-27}
+  575: {max_cuda: 12.9, end_of_life: 2026-06-03}
+  580: {max_cuda: 13.0, end_of_life: 2028-08-04}
+  590: {max_cuda: 13.1, end_of_life: 2026-12-22}
+  595: {max_cuda: 13.2, end_of_life: 2027-03-24}
+  610: {max_cuda: 13.3, end_of_life: 2027-08-03}
 
 # GPUs that a driver supports although its supported-gpus.json omits them.
 gpu_overrides:

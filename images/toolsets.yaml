@@ -23,3 +23,20 @@ installer_base: [base-files, busybox, kmod, libtirpc3t64, python3-minimal, libpy
 
 # Open-source programs that work with every branch. Unpacked without their dependencies.
 installer_helpers: [nvidia-modprobe, nvidia-persistenced]
+
+# What the fabric manager and nvlsm link to.
+fabric_libraries: [libibumad3, libstdc++6, zlib1g]
+
+# Makes the unified kernel image of a Secure Boot build. The key never comes near it.
+boot_signing: [bash, coreutils, dash, mtools, systemd-boot-efi, systemd-ukify]
+
+# For `toolkit_source: packages`. What they depend on, every image has.
+toolkit_packages:
+  repository: {archive: nvidia-toolkit, suite: ./}
+  names: [
+    libnvidia-container-tools, libnvidia-container1, nvidia-container-toolkit,
+    nvidia-container-toolkit-base,
+  ]
+
+# What surrounds a stock node's kernel in its throwaway guest.
+guest: {flavor: aws-gardener, toolkit: 1.20.2}

@@ -64,6 +64,7 @@ install_boot_loader() {
     id=$(fat_id "$uuid")
     mkdir -p /target/efi/{EFI/BOOT,grub}
     mv /work/vmlinuz /work/initrd.img /target/efi/
+    printf '%s\n' "$cmdline" >/target/efi/cmdline
 
     # GRUB's script language would act on a ; or $ in a feature's word.
     set -f

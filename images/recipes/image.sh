@@ -15,8 +15,7 @@ tar --extract --numeric-owner --xattrs --xattrs-include=security.capability \
     --file /in/rootfs.tar -C /target
 open_target
 in_target dpkg --install --force-unsafe-io /builder/kernel/*.deb
-install --mode=755 /in/toolkit/* /target/usr/bin/
-install --mode=644 -D /in/toolkit-licences.txt /target/usr/share/doc/nvidia-container-toolkit/copyright
+tar --extract --keep-directory-symlink --no-overwrite-dir --file /in/toolkit.tar -C /target
 install --mode=644 /in/fstab /target/etc/fstab
 
 for feature in ${BUILDER_FEATURES//,/ }; do

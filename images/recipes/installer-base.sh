@@ -1,14 +1,10 @@
 # The installer's first layer: a shell, kmod, Python, their libraries, and the entry point.
 
 root=/work/root
-mkdir -p "$root"/usr/{bin,sbin,lib,lib64} "$root"/var/lib/dpkg/status.d
+mkdir -p "$root"/usr/{bin,sbin,lib,lib64}
 ln -s usr/{bin,sbin,lib,lib64} "$root"/
 unpack "$root" /in/packages/*.deb
-
-# Where vulnerability scanners look for the packages of an image without dpkg.
-for deb in /in/packages/*.deb; do
-    dpkg-deb --field "$deb" >"$root/var/lib/dpkg/status.d/$(dpkg-deb --field "$deb" Package)"
-done
+record_packages "$root" /in/packages/*.deb
 
 "$root/usr/lib64/ld-linux-x86-64.so.2" --library-path "$root/usr/lib/x86_64-linux-gnu" \
     "$root/usr/bin/busybox" --list >/work/applets

@@ -18,6 +18,15 @@ unpack() {
     done
 }
 
+# record_packages FOLDER DEB...: where vulnerability scanners look for what dpkg did not install.
+record_packages() {
+    local deb
+    mkdir -p "$1/var/lib/dpkg/status.d"
+    for deb in "${@:2}"; do
+        dpkg-deb --field "$deb" >"$1/var/lib/dpkg/status.d/$(dpkg-deb --field "$deb" Package)"
+    done
+}
+
 # pack FOLDER [OPTION...]: a tar stream that depends on nothing but the content.
 pack() {
     tar --create --format=pax --sort=name --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" \

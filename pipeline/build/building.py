@@ -17,6 +17,7 @@ from pipeline.model.manifest import Manifest, Pair
 from pipeline.model.plan import Plan
 from pipeline.model.project import Project
 from pipeline.model.provisional import with_blanks_filled
+from pipeline.remote.boot_keys import BootKey
 
 _ROUNDS = 4
 
@@ -58,6 +59,7 @@ def build(
     workspace: Workspace,
     out: OutputFolder,
     published: Published | None = None,
+    boot_key: BootKey | None = None,
 ) -> Built:
     out.read_manifest()  # refuses a foreign one before the work, not after
     locked_at = {pin.sha256: s.locked_at for _, _, s in lock.sections() for pin in s.pins()}
@@ -65,7 +67,7 @@ def build(
     def locate(pin: Pin) -> list[str]:
         return workspace.mirrors.for_download(pin.archive, locked_at[pin.sha256])
 
-    graph = Graph(project, lock, whole, published)
+    graph = Graph(project, lock, whole, published, boot_key)
     scheduler = Scheduler(workspace, locate, out.logs)
     cells = [
         (p.cell.os.version, p.cell.flavor, p.cell.arch, p.cell.driver_version) for p in whole.pairs

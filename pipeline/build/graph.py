@@ -4,25 +4,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.build.checks.steps import check_step, image_facts_step, installer_facts_step
+from pipeline.build.driver_files import source_step, userspace_layer_step
 from pipeline.build.image import ImageSpec, image_step, packages_step
 from pipeline.build.installer import (
     InstallerSpec,
     base_layer_step,
     installer_step,
-    userspace_layer_step,
 )
-from pipeline.build.modules import modules_step
+from pipeline.build.modules import Compile
 from pipeline.build.published import Published
+from pipeline.build.signing import Signer
 from pipeline.build.step import Step
 from pipeline.build.toolkit import toolkit_step
-from pipeline.model import staleness
+from pipeline.model import naming, staleness
 from pipeline.model.catalog import Base
+from pipeline.model.digests import digest_of
 from pipeline.model.lock import DriverSection, KernelSection, Lock, Pins
 from pipeline.model.patches import Patch
 from pipeline.model.plan import Cell, Plan
 from pipeline.model.project import Project
 from pipeline.model.versions import VersionRange
 from pipeline.node.gpus import Gpu, ModuleType
+from pipeline.remote.boot_keys import BootKey
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class ImageSteps:
     kernel: KernelSection
     disk: Step
     facts: Step
+    # Only of a guest, which stands in for the stock nodes that run this kernel.
+    kernel_digest: str | None
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,19 @@ class PairSteps:
 
 class Graph:
     def __init__(
-        self, project: Project, lock: Lock, plan: Plan, published: Published | None = None
+        self,
+        project: Project,
+        lock: Lock,
+        plan: Plan,
+        published: Published | None = None,
+        boot_key: BootKey | None = None,
     ) -> None:
         """`plan` is the whole matrix, so that what a tag holds never depends on `--os`."""
         self._project = project
         self._lock = lock
         self._published = published
+        self._signer = Signer(project.certificate, boot_key) if project.certificate else None
+        self._signed_by = project.certificate.sha256 if project.certificate else None
         self._steps: dict[str, Step] = {}
         self._log_names: set[str] = set()
         self._images: dict[str, ImageSteps] = {}
@@ -97,38 +109,53 @@ class Graph:
             os_tag=self._project.bases[cell.os.base].os_tag,
             arch=cell.arch,
             module_types=self._project.module_types(cell.driver),
+            fabric=tuple(pin.name for pin in driver.fabric),
+            signed_by=self._signed_by,
         )
         # Two kernel builds with one release string have one tag. The first is compiled for, and
         # the checks say whether that serves the other.
         if spec not in self._installers:
             self._installers[spec] = self._installer(cell, spec, driver, image.kernel)
         installer = self._installers[spec]
-        check = check_step(image.spec, image.facts, spec, installer.facts)
+        is_guest = image.kernel_digest is not None
+        check = check_step(image.spec, image.facts, spec, installer.facts, is_guest=is_guest)
         return PairSteps(image, installer, self._shared(check))
 
     def _image(self, cell: Cell) -> ImageSteps:
-        project, lock, row, arch = self._project, self._lock, cell.os, cell.arch
+        project, lock, arch = self._project, self._lock, cell.arch
+        row, flavor = project.disk_row(cell.os), project.disk_flavor(cell.flavor)
+        os = lock.os[staleness.os_wanted(project, cell.os, cell.flavor, arch).name]
+        kernel, base = lock.kernels[os.kernel], project.bases[row.base]
+        digest = f"sha256:{digest_of([pin.sha256 for pin in kernel.image])}"
+        is_guest = not project.matrix.images
         spec = ImageSpec(
-            id=cell.image_id,
-            name=project.matrix.name,
+            id=naming.guest_id(kernel.release, digest) if is_guest else cell.image_id,
+            name="guest" if is_guest else project.matrix.name,
+            os_id=base.os_id,
             os_version=row.version,
-            flavor=cell.flavor,
+            flavor=flavor,
             arch=arch,
             toolkit=project.toolkit(row),
-            features=project.flavors[cell.flavor],
+            features=project.flavors[flavor],
         )
+        disk = self._published and self._published.image_step(spec, kernel.release, self._signed_by)
+        disk = self._shared(disk or self._disk(cell, spec, kernel))
+        facts = self._shared(image_facts_step(spec, disk, lock.tools[arch].packages))
+        return ImageSteps(spec, base, kernel, disk, facts, digest if is_guest else None)
+
+    def _disk(self, cell: Cell, spec: ImageSpec, kernel: KernelSection) -> Step:
+        project, lock, row, arch = self._project, self._lock, cell.os, cell.arch
         tools = lock.tools[arch].packages
-        kernel = lock.kernels[lock.os[staleness.os_wanted(project, row, arch).name].kernel]
         locked_image = lock.images[staleness.image_wanted(project, row, cell.flavor, arch).name]
         locked_toolkit = lock.toolkits[staleness.toolkit_wanted(project, row, arch).name]
-        disk = self._published.image_step(spec, kernel.release) if self._published else None
-        if not disk:
-            packages = self._shared(packages_step(spec, locked_image, tools))
-            toolkit = self._shared(toolkit_step(spec.toolkit, row.base, locked_toolkit))
-            disk = image_step(spec, kernel, packages, toolkit, tools)
-        disk = self._shared(disk)
-        facts = self._shared(image_facts_step(spec, disk, tools))
-        return ImageSteps(spec, project.bases[row.base], kernel, disk, facts)
+        toolkit_base = project.toolkit_base(project.disk_row(row))
+        packages = self._shared(packages_step(spec, locked_image, tools))
+        toolkit = self._shared(toolkit_step(spec.toolkit, toolkit_base, locked_toolkit, tools))
+        disk = image_step(spec, kernel, packages, toolkit, tools)
+        if not (self._signer and project.matrix.images):
+            return disk
+        signing_tools = lock.tools[staleness.signing_wanted(project, arch).name].packages
+        return self._signer.disk_step(self._shared(disk), signing_tools)
 
     def _installer(
         self, cell: Cell, spec: InstallerSpec, driver: DriverSection, kernel: KernelSection
@@ -164,8 +191,14 @@ class Graph:
             "base": self._shared(base_layer_step(driver, tools)),
             "userspace": self._shared(userspace_layer_step(driver, tools)),
         }
-        for kind in spec.module_types:
-            needs[kind] = self._shared(modules_step(driver, kernel, kind, patches[kind]))
+        sources = {kind: self._shared(source_step(driver, kind, tools)) for kind in patches}
+        compiles = [Compile(spec.driver, k, sources[k], patches[k], kernel) for k in patches]
+        conftest = self._shared(compiles[0].conftest_step())
+        for each in compiles:
+            modules = self._shared(each.modules_step(conftest))
+            if self._signer:
+                modules = self._shared(self._signer.modules_step(modules))
+            needs[each.module_type] = modules
         overrides = tuple(
             Gpu(override.pci_id, override.name, override.modules)
             for override in self._project.tables.gpu_overrides

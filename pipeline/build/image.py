@@ -10,7 +10,6 @@ from pipeline.model.feature_lists import parse_stat_rules
 from pipeline.model.features import TYPES, Feature
 from pipeline.model.lock import ImageSection, KernelSection, Pins
 from pipeline.model.partitions import Partition, derived_uuid, parse_fstab, render_fstab
-from pipeline.model.toolkit import PROGRAMS
 from pipeline.project.features import fstab_of, stage
 
 
@@ -18,6 +17,7 @@ from pipeline.project.features import fstab_of, stage
 class ImageSpec:
     id: str
     name: str
+    os_id: str
     os_version: str
     flavor: str
     arch: str
@@ -73,6 +73,7 @@ def image_step(
     env = spec.builder_environment() | {
         "GPUBAKE_KERNEL": kernel.release,
         "GPUBAKE_NAME": spec.name,
+        "GPUBAKE_OS_ID": spec.os_id,
         "GPUBAKE_TOOLKIT": spec.toolkit,
         "DISK_UUID": derived_uuid(spec.id, "the disk"),
         "BIOS_BOOT_UUID": derived_uuid(spec.id, "the BIOS boot partition"),
@@ -86,8 +87,7 @@ def image_step(
         read = {
             **features,
             **job.debs("/builder/kernel", kernel.image),
-            **{f"/in/toolkit/{name}": job.file("toolkit", name) for name in PROGRAMS},
-            "/in/toolkit-licences.txt": job.file("toolkit", "licences.txt"),
+            "/in/toolkit.tar": job.file("toolkit", "toolkit.tar"),
             "/in/rootfs.tar": job.file("packages", "rootfs.tar"),
             "/in/fstab": job.write("fstab", render_fstab(partitions, spec.id)),
             "/in/partitions": job.write("partitions", _table(_rows(partitions, spec.id))),

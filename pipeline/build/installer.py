@@ -26,6 +26,8 @@ class InstallerSpec:
     os_tag: str
     arch: str
     module_types: tuple[ModuleType, ...]
+    fabric: tuple[str, ...] = ()
+    signed_by: str | None = None
 
     @property
     def tag(self) -> str:
@@ -59,22 +61,6 @@ def base_layer_step(driver: DriverSection, tools: Pins) -> Step:
         root=tools,
         pins=driver.base + driver.helpers,
         recipes=("installer-base.sh",),
-    )
-
-
-def userspace_layer_step(driver: DriverSection, tools: Pins) -> Step:
-    def run(job: Job) -> None:
-        read = job.debs("/in/packages", driver.userspace)
-        read["/in/documentation.deb"] = job.download(driver.documentation)
-        job.recipe("installer-userspace.sh", read)
-
-    return Step(
-        "userspace-layer",
-        f"user space {driver.version}",
-        run,
-        root=tools,
-        pins=(*driver.userspace, driver.documentation),
-        recipes=("installer-userspace.sh",),
     )
 
 

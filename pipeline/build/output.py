@@ -70,10 +70,10 @@ class OutputFolder(Dist):
 
         present = {
             None,
-            *(image.id for image in previous.images if is_there(image.file, image.sha256)),
+            *(image.id for image in previous.disks if is_there(image.file, image.sha256)),
             *(installer.id for installer in previous.installers if is_whole(installer)),
         }
-        pairs = tuple(pair for pair in previous.pairs if {pair.image, pair.installer} <= present)
+        pairs = tuple(pair for pair in previous.pairs if pair.artifacts <= present)
         return previous.model_copy(update={"pairs": pairs})
 
     def _write_layout(self, manifest: Manifest) -> None:
@@ -86,7 +86,7 @@ class OutputFolder(Dist):
         write_file(self.folder / "oci/index.json", oci.layout_index(tagged))
 
     def _remove_partial_files(self) -> None:
-        for folder in (".", "images", "oci", "oci/blobs/sha256", "sboms", "provenance"):
+        for folder in (".", "guests", "images", "oci", "oci/blobs/sha256", "sboms", "provenance"):
             for path in (self.folder / folder).glob(f".*{PARTIAL_SUFFIX}"):
                 path.unlink()
 
@@ -101,4 +101,4 @@ class OutputFolder(Dist):
 
 def _own_files(manifest: Manifest) -> set[str]:
     records = (f for a in (*manifest.images, *manifest.installers) for f in (a.sbom, a.provenance))
-    return {image.file for image in manifest.images} | {file.file for file in records if file}
+    return {image.file for image in manifest.disks} | {file.file for file in records if file}

@@ -16,13 +16,14 @@ from pipeline.remote.manifests import Found
 from pipeline.remote.signing import unseal
 
 SBOM, PROVENANCE = "sbom.json", "provenance.json"
+_NEW_REVISION = "Raise the driver's `revision`."
 
 
 @dataclass(frozen=True)
 class Published:
     found: Found
 
-    def image_step(self, spec: ImageSpec, kernel: str) -> Step | None:
+    def image_step(self, spec: ImageSpec, kernel: str, signed_by: str | None) -> Step | None:
         image = next((image for image in self.found.manifest.images if image.id == spec.id), None)
         if not image or not (download := image.download):
             return None
@@ -32,6 +33,7 @@ class Published:
                 f"and the matrix and lock now give it {kernel} and {spec.toolkit}",
                 "Restore them, and add a new OS version for the change.",
             )
+        _require_same_signer(image, signed_by, "Add a new OS version.")
 
         def run(job: Job) -> None:
             disk = job.out / "disk.raw"
@@ -55,12 +57,14 @@ class Published:
         installer = next((i for i in self.found.manifest.installers if i.tag == spec.tag), None)
         if not installer or not installer.blobs:
             return None
-        if installer.module_types != spec.module_types:
+        then, now = ([*each.module_types, *each.fabric] for each in (installer, spec))
+        if then != now:
             raise InputError(
-                f"{installer.tag} is published with modules {', '.join(installer.module_types)}, "
-                f"and the matrix now asks for {', '.join(spec.module_types)}",
-                "Raise the driver's `revision`.",
+                f"{installer.tag} is published with modules {', '.join(then)}, "
+                f"and the matrix now asks for {', '.join(now)}",
+                _NEW_REVISION,
             )
+        _require_same_signer(installer, spec.signed_by, _NEW_REVISION)
         document, config, base, userspace, modules = installer.blobs
 
         def run(job: Job) -> None:
@@ -94,3 +98,14 @@ class Published:
         envelope = self.found.store.document(artifact.provenance)
         statement = unseal(artifact.provenance.file, envelope, provenance.PAYLOAD_TYPE, ())
         (job.out / PROVENANCE).write_bytes(statement)
+
+
+def _require_same_signer(artifact: Artifact, signed_by: str | None, hint: str) -> None:
+    if artifact.signed_by != signed_by:
+        then, now = (
+            f"certificate {s[:16]}" if s else "none" for s in (artifact.signed_by, signed_by)
+        )
+        raise InputError(
+            f"{artifact.id} is published with Secure Boot: {then}, and the matrix now has {now}",
+            hint,
+        )

@@ -20,6 +20,7 @@ from pipeline.model.manifest import (
     Driver,
     Evidence,
     File,
+    Guest,
     Image,
     Installer,
     Manifest,
@@ -50,7 +51,8 @@ def collect(
     manifest = Manifest(
         schema=1,
         name=project.matrix.name,
-        images=tuple(collector.images.values()),
+        images=tuple(disk for disk in collector.images.values() if not isinstance(disk, Guest)),
+        guests=tuple(disk for disk in collector.images.values() if isinstance(disk, Guest)),
         installers=tuple(collector.installers.values()),
         drivers=tuple(collector.drivers.values()),
         pairs=pairs,
@@ -85,7 +87,11 @@ class _Collector:
 
         steps = self.graph.steps_of(cell)
         image, installer = self._image(steps.image), self._installer(steps.installer)
-        fields |= {"image": image and image.id, "installer": installer and installer.id}
+        fields |= {
+            "guest" if steps.image.kernel_digest else "image": image and image.id,
+            "kernel_digest": steps.image.kernel_digest,
+            "installer": installer and installer.id,
+        }
         if failure := self.outcomes.failures.get(steps.check):
             log = f"logs/{failure.step.log_name}" if failure.step.log_name in self.logs else None
             reason = f"{failure.step.name}: {failure.error.message}"
@@ -130,20 +136,29 @@ class _Collector:
             rows = (
                 row.split("\t") for row in self._read(steps.disk, "layout").decode().splitlines()
             )
-            describe = partial(image_records, steps, disk.sha256)
-            self.images[spec.id] = Image(
+            model = Guest if steps.kernel_digest else Image
+            self.images[spec.id] = model(
                 id=spec.id,
                 os_version=spec.os_version,
                 flavor=spec.flavor,
                 arch=spec.arch,
-                file=f"images/{spec.id}.raw",
+                file=f"{'guests' if steps.kernel_digest else 'images'}/{spec.id}.raw",
                 partitions=[Partition(mount=m, file_system=f, offset=o) for m, f, o in rows],
-                **self._records(spec.id, steps.disk, steps.facts, describe),
+                **self._particulars(steps, disk),
                 **seen,
                 **disk.model_dump(),
             )
             self.files[self.images[spec.id].file] = disk
         return self.images.get(spec.id)
+
+    def _particulars(self, steps: ImageSteps, disk: Blob) -> dict[str, Any]:
+        if steps.kernel_digest:
+            return {"kernel_digest": steps.kernel_digest}
+        describe = partial(image_records, steps, disk.sha256)
+        fields = self._records(steps.spec.id, steps.disk, steps.facts, describe)
+        if certificate := self.project.certificate:
+            fields |= {"signed_by": certificate.sha256, "certificate": certificate.pem}
+        return fields
 
     def _installer(self, steps: InstallerSteps) -> Installer | None:
         spec, results = steps.spec, self.outcomes.results

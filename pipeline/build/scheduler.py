@@ -21,7 +21,7 @@ from pipeline.model.errors import BuildError, GpubakeError
 from pipeline.model.lock import GO_ARCHIVE
 
 # A compile can use every free slot, so it best fills the gaps that the other steps leave.
-_STARTS_LAST = "modules"
+_STARTS_LAST = ("conftest", "modules")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Scheduler:
     def run(self, goals: Iterable[Step], known_failures: Mapping[Step, Failure]) -> Outcomes:
         steps = with_needs(goals)
         outcomes = Outcomes(cached_results(steps, self._workspace.cache), dict(known_failures))
-        rank = {step: (step.kind == _STARTS_LAST, index) for index, step in enumerate(steps)}
+        rank = {step: (step.kind in _STARTS_LAST, index) for index, step in enumerate(steps)}
         sorter = TopologicalSorter({step: step.needs.values() for step in steps})
         sorter.prepare()
         ready: list[tuple[tuple[bool, int], Step]] = []
@@ -86,7 +86,7 @@ class Scheduler:
                             sorter.done(step)
                         else:
                             heapq.heappush(ready, (rank[step], step))
-                while ready and len(running) < width - (ready[0][1].kind == _STARTS_LAST):
+                while ready and len(running) < width - (ready[0][1].kind in _STARTS_LAST):
                     step = heapq.heappop(ready)[1]
                     running[pool.submit(self._obtain, step, outcomes)] = step
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -23,7 +23,8 @@ from pipeline.model.project import Project
 from pipeline.model.staleness import stale_sections
 from pipeline.project.load import find_matrix, load_project
 from pipeline.project.lockfile import lock_path, read_lock
-from pipeline.project.reading import shown
+from pipeline.project.reading import read_key, shown
+from pipeline.remote.boot_keys import BootKey
 from pipeline.sources.locking import resolve
 
 Settings = TypeVar("Settings", bound=Written)
@@ -69,6 +70,15 @@ class Session:
             after = resolve(self.project, before, workspace)
             write_file(self.lock_path, after.render())
         return before, after
+
+    def boot_key(self, file: str) -> BootKey | None:
+        certificate = self.project.certificate
+        if file and not certificate:
+            hint = "Add `secure_boot: {certificate: FILE}` to it."
+            raise InputError("--secure-boot-key is given, and the matrix has no certificate", hint)
+        if certificate and not file:
+            raise InputError("the matrix asks for Secure Boot", "Pass --secure-boot-key FILE.")
+        return BootKey.parse(*read_key(file), certificate) if certificate else None
 
     def current_lock(self) -> Lock | None:
         lock = read_lock(self.lock_path)

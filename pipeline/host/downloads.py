@@ -2,10 +2,11 @@
 
 import os
 import re
+import shutil
 import ssl
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import requests
 from requests.adapters import HTTPAdapter
@@ -36,6 +37,10 @@ class DownloadError(HostError):
     pass
 
 
+class AbsentError(DownloadError):
+    """The server or the disk answered, and has no such file."""
+
+
 def host_session(retries: Retry | int) -> requests.Session:
     session = requests.Session()
     session.headers["Accept-Encoding"] = "identity"
@@ -64,6 +69,8 @@ class Downloader:
     def download(self, url: str, max_bytes: int) -> Path:
         """An unverified file in scratch space."""
         file = self._scratch / f"download-{os.urandom(8).hex()}"
+        if url.startswith("file://"):
+            return _copied(Path(unquote(url.removeprefix("file://"))), file, max_bytes)
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 interrupt.abandonable(lambda: self._stream(url, file, max_bytes))
@@ -72,7 +79,9 @@ class Downloader:
                 # The adapter retries a request, but not a body that breaks off.
                 broke_off = isinstance(error, requests.exceptions.ChunkedEncodingError)
                 if attempt == _ATTEMPTS or not broke_off:
-                    raise DownloadError(without_credentials(f"{url}: {cause_of(error)}")) from None
+                    is_absent = error.response is not None and error.response.status_code == 404
+                    failure = AbsentError if is_absent else DownloadError
+                    raise failure(without_credentials(f"{url}: {cause_of(error)}")) from None
         return file
 
     def _fetch_one(self, pin: Pin, locate: Locate) -> None:
@@ -117,6 +126,14 @@ class Downloader:
                 output.write(chunk)
                 if output.tell() > max_bytes:
                     raise DownloadError(without_credentials(f"{url}: more than {max_bytes} bytes"))
+
+
+def _copied(source: Path, file: Path, max_bytes: int) -> Path:
+    if not source.is_file():
+        raise AbsentError(f"{source}: no such file")
+    if source.stat().st_size > max_bytes:
+        raise DownloadError(f"{source}: more than {max_bytes} bytes")
+    return Path(shutil.copyfile(source, file))
 
 
 def cause_of(error: requests.RequestException) -> str:

@@ -18,10 +18,20 @@ from pipeline.model.fields import (
     Written,
     shaped,
 )
+from pipeline.model.naming import os_tag
+
+# Stands for an OS version in a suite, and for a driver version in a runfile's path.
+VERSION = "$version"
 
 AptWord = Annotated[
     str, shaped(r"\w[\w.+/-]*", "a suite or component name", tidy=str), TextOrNumber
 ]
+Suite = Annotated[
+    str,
+    shaped(r"\./|(\w|\$version)([\w.+/-]|\$version)*", "a suite name", tidy=str),
+    TextOrNumber,
+]
+ArchivePath = Annotated[str, shaped(r"[\w$][\w$.+-]*(/[\w$][\w$.+-]*)*", "a path", tidy=str)]
 PciId = Annotated[str, shaped(r"10de:[0-9a-f]{4}", "a PCI id, such as 10de:1eb8")]
 Fingerprint = Annotated[
     str,
@@ -57,9 +67,9 @@ class Keys(Written):
 
 
 class Archive(Written):
-    """A tree of packages that any number of mirrors serve."""
+    """A tree of files that any number of mirrors serve."""
 
-    keys: Keys
+    keys: Keys | None = Field(None, description="Needed if it has apt repositories.")
     url: Url | None = Field(None, description="Its home, used when no mirror is named.")
     apt_label: str | None = Field(None, description="Its Label, to find it in the host's apt.")
     snapshot: Url | None = Field(None, description="A service that keeps its earlier states.")
@@ -67,7 +77,7 @@ class Archive(Written):
 
 class Repository(Written):
     archive: Name
-    suite: AptWord
+    suite: Suite = Field(description="$version stands for the OS version. ./ is a flat one.")
     components: Annotated[Many[AptWord], NotEmpty] = ("main",)
     check_valid_until: bool = True
 
@@ -79,14 +89,28 @@ class Base(Written):
     """Where an OS comes from, and the ID and VERSION_ID that its nodes report."""
 
     os_id: Name
-    version_id: Annotated[Name, TextOrNumber]
+    version_id: Annotated[Name, TextOrNumber] | None = None
     repositories: Annotated[tuple[Repository, ...], NotEmpty]
     go_repositories: tuple[Repository, ...] = Field((), description="Added to find a newer Go.")
+    toolkit_base: Name | None = Field(None, description="Builds the toolkit, if this has no Go.")
+    borrowed: Many[Package] = Field((), description="From the tools' base, where this lacks them.")
     kernel_flavor: Name = "cloud"
 
     @property
     def os_tag(self) -> str:
-        return self.os_id + self.version_id
+        return os_tag(self.os_id, self.version_id)
+
+    @property
+    def has_suite_per_version(self) -> bool:
+        return any(VERSION in repository.suite for repository in self.repositories)
+
+    def repositories_at(self, os_version: str) -> tuple[Repository, ...]:
+        """1877.10-r2 is a second image from suite 1877.10."""
+        version = os_version.partition("-")[0]
+        return tuple(
+            entry.model_copy(update={"suite": entry.suite.replace(VERSION, version)})
+            for entry in self.repositories
+        )
 
 
 class DriverPackages(Written):
@@ -97,12 +121,43 @@ class DriverPackages(Written):
     documentation: Package = Field(description="Holds supported-gpus.json.gz and the licence.")
 
 
+class ArchiveFile(Written):
+    archive: Name
+    path: ArchivePath
+
+
+class Runfiles(Written):
+    """Where NVIDIA's .run files are."""
+
+    archive: Name
+    paths: Annotated[Many[ArchivePath], NotEmpty] = Field(description="With $version, in order.")
+    releases: ArchiveFile | None = Field(None, description="Lists the versions of each branch.")
+    redistributables: Name | None = Field(None, description="The archive with fabric managers.")
+
+
 class Source(Written):
     """Where drivers come from."""
 
     base: Name = Field(description="Supplies the installer's base layer.")
     repositories: tuple[Repository, ...] = Field((), description="Default: those of the base.")
-    branches: dict[Branch, DriverPackages] = Field(min_length=1)
+    branches: dict[Branch, DriverPackages] = {}
+    runfiles: Runfiles | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Source":
+        if bool(self.branches) == bool(self.runfiles):
+            raise ValueError("give either `branches` or `runfiles`")
+        return self
+
+
+class ToolkitPackages(Written):
+    repository: Repository
+    names: Many[Package]
+
+
+class GuestSettings(Written):
+    flavor: str
+    toolkit: str
 
 
 class Toolsets(Written):
@@ -114,6 +169,10 @@ class Toolsets(Written):
     toolkit_build: Many[Package]
     installer_base: Many[Package]
     installer_helpers: Many[Package]
+    fabric_libraries: Many[Package]
+    boot_signing: Many[Package]
+    toolkit_packages: ToolkitPackages
+    guest: GuestSettings
 
 
 class BranchFacts(Written):

@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     GetPydanticSchema,
     WithJsonSchema,
     model_validator,
@@ -44,6 +45,11 @@ class Written(BaseModel):
         if faults:
             raise PydanticCustomError("bad_keys", "bad keys", {"faults": faults})
         return {key: value for key, value in data.items() if value is not None}
+
+
+def if_any(default: object = None) -> Any:
+    """A field that is written only when it has a value."""
+    return Field(default, exclude_if=lambda value: not value)
 
 
 def shaped(pattern: str, wanted: str, tidy: Callable[[str], str] = str.lower) -> AfterValidator:

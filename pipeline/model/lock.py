@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from pipeline.model.digests import Sha256
-from pipeline.model.fields import Arch, shaped
+from pipeline.model.fields import Arch, if_any, shaped
 from pipeline.node.gpus import ModuleType
 
 GO_ARCHIVE = "go"
+RUNFILE = "nvidia-runfile"
 
 # A lock may come from a pull request, and these values end up in paths and addresses.
 Word = Annotated[str, shaped(r"[A-Za-z0-9][\w.+~:-]*", "a name or version", tidy=str)]
@@ -78,15 +79,19 @@ class KernelSection(Section):
 class ToolkitSection(Section):
     go: Pins
     modules: Pins
+    packages: Pins = if_any(())
 
 
 class DriverSection(Section):
+    """A runfile is its own module source, user space and documentation."""
+
     version: Word
     modules: dict[ModuleType, Pin]
     userspace: Pins
     documentation: Pin
     helpers: Pins
     base: Pins
+    fabric: Pins = if_any(())
 
 
 class Lock(Locked):

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from pipeline.model.digests import Blob, Sha256
-from pipeline.node.gpus import ModuleType
+from pipeline.model.fields import if_any
+from pipeline.node.gpus import FabricPart, ModuleType
 
 # Gardener's classifications. A withdrawn pair is `deprecated`.
 Channel = Literal["preview", "supported", "deprecated"]
@@ -17,11 +18,6 @@ StorePath = Annotated[str, StringConstraints(pattern=r"^\w[\w.+-]*(/\w[\w.+-]*)*
 Tag = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]{0,127}$")]
 Digest = Annotated[str, StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
 Region = Annotated[str, StringConstraints(pattern=r"^[a-z]+(-[a-z]+)+-[0-9]+$")]
-
-
-def _if_any(default: object = None) -> Any:
-    """A field that is written only when it has a value."""
-    return Field(default, exclude_if=lambda value: not value)
 
 
 class Entry(BaseModel):
@@ -46,8 +42,10 @@ class File(Entry):
 
 class Artifact(Entry):
     id: Tag
-    sbom: File | None = _if_any()
-    provenance: File | None = _if_any()
+    sbom: File | None = if_any()
+    provenance: File | None = if_any()
+    # The SHA-256 of the Secure Boot certificate.
+    signed_by: Sha256 | None = if_any()
 
 
 class Partition(Entry):
@@ -66,14 +64,26 @@ class Image(Artifact):
     file: StorePath
     sha256: Sha256
     size: int
-    partitions: tuple[Partition, ...] = _if_any(())
-    download: File | None = _if_any()
-    amis: dict[Region, str] = _if_any({})
-    expires: date | None = _if_any()
+    partitions: tuple[Partition, ...] = if_any(())
+    certificate: str | None = if_any()
+    download: File | None = if_any()
+    amis: dict[Region, str] = if_any({})
+    expires: date | None = if_any()
 
     @property
     def digest(self) -> str:
         return f"sha256:{self.sha256}"
+
+
+class Guest(Image):
+    """A throwaway disk that stands in for a stock node. Only its kernel is that node's."""
+
+    kernel_digest: Digest
+
+    @property
+    def digest(self) -> str:
+        """What its evidence names, so that a rebuilt guest voids none."""
+        return self.kernel_digest
 
 
 class Installer(Artifact):
@@ -83,11 +93,12 @@ class Installer(Artifact):
     os_tag: str
     arch: str
     module_types: tuple[ModuleType, ...]
+    fabric: tuple[FabricPart, ...] = if_any(())
     tag: Tag
     digest: Digest
     # Each is an OCI manifest, its config, and its layers.
-    blobs: tuple[File, ...] = _if_any(())
-    signature: tuple[File, ...] = _if_any(())
+    blobs: tuple[File, ...] = if_any(())
+    signature: tuple[File, ...] = if_any(())
 
     @property
     def version(self) -> str:
@@ -153,7 +164,7 @@ class Withdrawal(Entry):
     reason: str
     successor: str | None
     time: AwareDatetime
-    covers: tuple[Subject, ...] = _if_any(())
+    covers: tuple[Subject, ...] = if_any(())
 
 
 class Pair(Entry):
@@ -162,19 +173,26 @@ class Pair(Entry):
     arch: str
     kernel: str
     image: str | None = None
+    # In place of an image, where the nodes run a stock one.
+    kernel_digest: Digest | None = if_any()
+    guest: str | None = if_any()
     driver: str
     installer: str | None = None
     status: Literal["built", "failed", "excluded"]
     reason: str | None = None
     log: str | None = None
     evidence: tuple[Evidence, ...] = ()
-    channel: Channel | None = _if_any()
-    overrides: tuple[Override, ...] = _if_any(())
-    withdrawal: Withdrawal | None = _if_any()
+    channel: Channel | None = if_any()
+    overrides: tuple[Override, ...] = if_any(())
+    withdrawal: Withdrawal | None = if_any()
 
     @property
     def cell(self) -> tuple[str, str, str, str]:
         return (self.os_version, self.flavor, self.arch, self.driver)
+
+    @property
+    def artifacts(self) -> set[str | None]:
+        return {self.image, self.guest, self.installer}
 
 
 class Pruned(Entry):
@@ -205,28 +223,33 @@ class Manifest(Entry):
 
     format: Literal[1] = Field(alias="schema")
     name: str
-    serial: int | None = _if_any()
-    previous: Sha256 | None = _if_any()
-    time: AwareDatetime | None = _if_any()
-    keys: tuple[Sha256, ...] = _if_any(())
-    registry: str | None = _if_any()
+    serial: int | None = if_any()
+    previous: Sha256 | None = if_any()
+    time: AwareDatetime | None = if_any()
+    keys: tuple[Sha256, ...] = if_any(())
+    registry: str | None = if_any()
     images: tuple[Image, ...] = ()
+    guests: tuple[Guest, ...] = if_any(())
     installers: tuple[Installer, ...] = ()
     drivers: tuple[Driver, ...] = ()
     pairs: tuple[Pair, ...] = ()
-    pruned: tuple[Pruned, ...] = _if_any(())
-    pruned_pairs: tuple[WithdrawnPair, ...] = _if_any(())
-    pruning: Pruning | None = _if_any()
+    pruned: tuple[Pruned, ...] = if_any(())
+    pruned_pairs: tuple[WithdrawnPair, ...] = if_any(())
+    pruning: Pruning | None = if_any()
 
     @model_validator(mode="after")
     def _pairs_name_its_entries(self) -> "Manifest":
-        known = {None, *(artifact.id for artifact in (*self.images, *self.installers))}
-        for name in {name for p in self.pairs for name in (p.image, p.installer)} - known:
+        known = {None, *(artifact.id for artifact in (*self.disks, *self.installers))}
+        for name in {name for pair in self.pairs for name in pair.artifacts} - known:
             raise ValueError(f"a pair names {name}, which the manifest does not list")
         built = {pair.driver for pair in self.pairs if pair.status == "built"}
         for name in built - {driver.version for driver in self.drivers}:
             raise ValueError(f"a pair names driver {name}, which the manifest does not list")
         return self
+
+    @property
+    def disks(self) -> tuple[Image, ...]:
+        return *self.images, *self.guests
 
     def render(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

@@ -1,9 +1,9 @@
 """The matrix file: OS versions by driver versions."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.model.catalog import Archive, Base, Source
 from pipeline.model.fields import (
@@ -60,6 +60,29 @@ Flavor = Annotated[
     str,
     shaped(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*", "a flavor: features joined by dashes (aws-gardener)"),
 ]
+ToolkitSource = Annotated[Literal["go", "packages"], BeforeValidator(lambda v: str(v).lower())]
+Checksum = Annotated[
+    str,
+    shaped(
+        r"[0-9a-f]{64}",
+        "a SHA-256 of 64 hexadecimal digits",
+        lambda text: text.lower().removeprefix("sha256:"),
+    ),
+]
+RunfileLocation = Annotated[
+    str,
+    shaped(
+        r"(https?://[^\s?#]+/|(?!\w+://)[^\0\n]*/)?\w[\w.+-]*",
+        "an http or https address with no query, or a path, that ends in a plain file name",
+        tidy=str,
+    ),
+]
+NvlsmVersion = Annotated[
+    str, shaped(r"[0-9]{4}(\.[0-9]{1,4}){1,3}", "a version, such as 2025.06.5"), TextOrNumber
+]
+
+# The flavors of a matrix without images: which of its base's kernels the nodes run.
+STOCK_FLAVORS = ("cloud", "metal")
 
 
 class OsRow(Written):
@@ -69,12 +92,13 @@ class OsRow(Written):
     base: Name
     kernel: KernelChoice = Field("newest", description="`newest`, `previous` or a version.")
     toolkit: ToolkitVersion | None = Field(None, description="Overrides the matrix's toolkit.")
+    toolkit_source: ToolkitSource | None = Field(None, description="Overrides the matrix's.")
 
 
 class DriverRow(Written):
     """One driver: an installer for each kernel."""
 
-    never_blank = ("modules",)
+    never_blank = ("modules", "runfile", "sha256", "fabric_manager")
 
     version: DriverVersion = Field(description="A branch or a full version.")
     source: Name
@@ -83,6 +107,10 @@ class DriverRow(Written):
     )
     revision: int = Field(1, ge=1, le=9999, description="Raise it to release changed installers.")
     skip_patches: Many[str] = Field((), description="File names of patches to leave out.")
+    runfile: RunfileLocation | None = Field(None, description="Its address, or its path from here.")
+    sha256: Checksum | None = Field(None, description="What the runfile must be.")
+    fabric_manager: bool | None = Field(None, description="Default: true if the source has them.")
+    nvlsm: NvlsmVersion | None = Field(None, description="Default: the one listed with the driver.")
 
 
 class Exclusion(Written):
@@ -105,14 +133,21 @@ class Exclusion(Written):
         return self
 
 
+class SecureBoot(Written):
+    certificate: str = Field(description="The site's certificate, by its path from here.")
+
+
 class Matrix(Written):
     """A gpubake matrix: OS versions by NVIDIA driver versions."""
 
-    never_blank = ("flavors", "architectures")
+    never_blank = ("flavors", "architectures", "images", "secure_boot")
 
     format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
     name: Name = Field("gpu-node", description="The start of every image's id.")
     toolkit: ToolkitVersion | None = Field(None, description="NVIDIA container toolkit version.")
+    toolkit_source: ToolkitSource = Field("go", description="Its Go module or NVIDIA's packages.")
+    images: bool = Field(True, description="false: installers only, for nodes with a stock image.")
+    secure_boot: SecureBoot | None = None
     flavors: Annotated[Many[Flavor], NotEmpty] = ("aws-gardener",)
     architectures: Annotated[Many[ArchName], NotEmpty] = ("amd64",)
     os: Annotated[tuple[OsRow, ...], NotEmpty]
@@ -124,6 +159,12 @@ class Matrix(Written):
     sources: dict[Name, Source] = {}
     smoke: SmokeSettings = Field(default_factory=SmokeSettings)
     publish: PublishSettings = Field(default_factory=PublishSettings)
+
+    @model_validator(mode="after")
+    def _stock_nodes_are_cloud_nodes(self) -> "Matrix":
+        if self.images or "flavors" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"flavors": STOCK_FLAVORS[:1]})
 
 
 def json_schema() -> dict[str, Any]:

@@ -13,21 +13,20 @@ def merge(
 
     A pair that this run did not select stays for as long as both of its digests do.
     """
-    images = {image.id: image for image in (*previous.images, *built.images)}
+    images = {image.id: image for image in (*previous.disks, *built.disks)}
     installers = {entry.id: entry for entry in (*previous.installers, *built.installers)}
     drivers = {driver.version: driver for driver in (*previous.drivers, *built.drivers)}
     unchanged = {
         None,
-        *(image.id for image in previous.images if images[image.id].sha256 == image.sha256),
+        *(image.id for image in previous.disks if images[image.id].sha256 == image.sha256),
         *(entry.id for entry in previous.installers if installers[entry.id].digest == entry.digest),
     }
-    earlier = {
-        pair.cell: pair for pair in previous.pairs if {pair.image, pair.installer} <= unchanged
-    }
+    earlier = {pair.cell: pair for pair in previous.pairs if pair.artifacts <= unchanged}
     pairs = earlier | {pair.cell: pair for pair in built.pairs}
     kept = [pairs[cell] for cell in cells if cell in pairs]
 
     image_ids = dict.fromkeys(pair.image for pair in kept)
+    guest_ids = dict.fromkeys(pair.guest for pair in kept)
     installer_ids = dict.fromkeys(pair.installer for pair in kept)
     kept_installers = tuple(installers[name] for name in installer_ids if name in installers)
     versions = dict.fromkeys(installer.driver for installer in kept_installers)
@@ -35,6 +34,7 @@ def merge(
         update={
             "name": built.name,
             "images": tuple(images[name] for name in image_ids if name in images),
+            "guests": tuple(images[name] for name in guest_ids if name in images),
             "installers": kept_installers,
             "drivers": tuple(drivers[version] for version in versions if version in drivers),
             "pairs": tuple(kept),
@@ -52,7 +52,8 @@ def with_runs(manifest: Manifest, runs: Iterable[Evidence]) -> Manifest:
 
     def updated(pair: Pair) -> Pair:
         static = [evidence for evidence in pair.evidence if evidence.level == "static"]
-        own = by_digests[digests.get(pair.image, ""), digests.get(pair.installer, "")]
+        node = pair.kernel_digest or digests.get(pair.image, "")
+        own = by_digests[node, digests.get(pair.installer, "")]
         return pair.model_copy(update={"evidence": (*static, *own)})
 
     return manifest.model_copy(update={"pairs": tuple(map(updated, manifest.pairs))})

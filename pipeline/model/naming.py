@@ -7,6 +7,20 @@ def image_id(name: str, flavor: str, arch: str, os_version: str) -> str:
     return f"{name}-{flavor}-{arch}-{os_version}"
 
 
+def os_tag(os_id: str, version_id: str | None) -> str:
+    """Garden Linux has no VERSION_ID, and a Node Feature Discovery rule gives its nodes 0."""
+    return os_id + (version_id or "0")
+
+
+def guest_id(kernel_release: str, kernel_digest: str) -> str:
+    return f"guest-{kernel_label(kernel_release)}-{kernel_digest.removeprefix('sha256:')[:8]}"
+
+
+def runfile_archive(driver: str) -> str:
+    """The folder that a row's own `runfile` is in, as the lock names it."""
+    return f"runfile-{driver}"
+
+
 def kernel_label(release: str) -> str:
     """`uname -r` as Node Feature Discovery spells it, and so as the GPU Operator's tag does."""
     return re.sub(r"[^-A-Za-z0-9_.]", "_", release).strip("-_.")

@@ -95,11 +95,11 @@ def _cells(project: Project, lock: Lock) -> list[Cell]:
         for driver in matrix.drivers:
             wanted = driver_wanted(project, driver, arch)
             drivers.append((driver, lock.drivers[wanted.name] if wanted.is_met_by(lock) else None))
-        for row in matrix.os:
-            wanted = os_wanted(project, row, arch)
+        for row, flavor in product(matrix.os, matrix.flavors):
+            wanted = os_wanted(project, row, flavor, arch)
             kernel = lock.kernels[lock.os[wanted.name].kernel] if wanted.is_met_by(lock) else None
-            for flavor, (driver, locked) in product(matrix.flavors, drivers):
-                image_id = naming.image_id(matrix.name, flavor, arch, row.version)
+            image_id = naming.image_id(matrix.name, flavor, arch, row.version)
+            for driver, locked in drivers:
                 cells.append(Cell(row, flavor, arch, driver, image_id, kernel, locked))
     return cells
 

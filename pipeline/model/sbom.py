@@ -7,7 +7,6 @@ from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel
 
-from pipeline.model.catalog import Base
 from pipeline.model.lock import Pin
 from pipeline.model.toolkit import GO_MODULE
 
@@ -37,15 +36,22 @@ def driver_component(version: str) -> Component:
     )
 
 
-def components_of(inventory: Inventory, base: Base, pins: Iterable[Pin]) -> list[Component]:
+def download_component(pin: Pin) -> Component:
+    purl = f"pkg:generic/{pin.name}@{pin.version}"
+    return _component("application", pin.name, pin.version, purl, pin.sha256)
+
+
+def components_of(
+    inventory: Inventory, os_id: str, os_version: str, pins: Iterable[Pin]
+) -> list[Component]:
     hashes = {(p.name, p.version): p.sha256 for p in pins if not p.path.endswith(".mod")}
-    distro = f"{base.os_id}-{base.version_id}"
+    distro = f"{os_id}-{os_version}"
     components = [
         {
             "type": "operating-system",
             "bom-ref": distro,
-            "name": base.os_id,
-            "version": base.version_id,
+            "name": os_id,
+            "version": os_version,
         }
     ]
     for package in inventory.packages:
@@ -53,7 +59,7 @@ def components_of(inventory: Inventory, base: Base, pins: Iterable[Pin]) -> list
         # Advisories name source packages.
         source = {"upstream": package.source} if package.source not in ("", name) else {}
         qualifiers = urlencode({"arch": package.arch, "distro": distro, **source})
-        purl = f"pkg:deb/{base.os_id}/{quote(name)}@{quote(version, safe=':')}?{qualifiers}"
+        purl = f"pkg:deb/{os_id}/{quote(name)}@{quote(version, safe=':')}?{qualifiers}"
         components.append(_component("library", name, version, purl, hashes.get((name, version))))
     for path, version in inventory.go_modules:
         purl = f"pkg:golang/{path}@{quote(version)}"

@@ -5,6 +5,7 @@ Mirror addresses and dates are in no request: the archive moving on makes nothin
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from pipeline.model.catalog import Repository
 from pipeline.model.digests import digest_of
@@ -45,56 +46,93 @@ def tools_wanted(project: Project, arch: str) -> Wanted:
     return Wanted("tools", arch, arch, _request(repositories, packages=project.toolsets.tools))
 
 
-def os_wanted(project: Project, row: OsRow, arch: str) -> Wanted:
-    base = project.bases[row.base]
+def signing_wanted(project: Project, arch: str) -> Wanted:
+    repositories = project.bases[project.toolsets.base].repositories
+    request = _request(repositories, packages=project.toolsets.boot_signing)
+    return Wanted("tools", f"secure-boot/{arch}", arch, request)
+
+
+def os_wanted(project: Project, row: OsRow, flavor: str, arch: str) -> Wanted:
+    kernel_flavor = project.kernel_flavor(row, flavor)
     request = _request(
-        base.repositories, base=row.base, kernel=row.kernel, kernel_flavor=base.kernel_flavor
+        project.repositories(row), base=row.base, kernel=row.kernel, kernel_flavor=kernel_flavor
     )
-    return Wanted("os", f"{row.version}/{arch}", arch, request)
+    is_usual = kernel_flavor == project.bases[row.base].kernel_flavor
+    name = f"{row.version}/{arch}" if is_usual else f"{row.version}/{kernel_flavor}/{arch}"
+    return Wanted("os", name, arch, request)
 
 
 def image_wanted(project: Project, row: OsRow, flavor: str, arch: str) -> Wanted:
+    row, flavor = project.disk_row(row), project.disk_flavor(flavor)
     packages = packages_of(project.flavors[flavor], arch)
-    request = _request(project.bases[row.base].repositories, packages=packages)
+    request = _request(project.repositories(row), packages=packages)
+    if borrowed := project.bases[row.base].borrowed:
+        request["borrowed"] = sorted(borrowed)
     return Wanted("images", f"{row.version}/{flavor}/{arch}", arch, request)
 
 
 def kernel_wanted(project: Project, row: OsRow, build: str, arch: str) -> Wanted:
+    # With $version left in, since several suites can hold one kernel build.
     request = _request(project.bases[row.base].repositories, packages=project.toolsets.module_build)
     return Wanted("kernels", build, arch, request)
 
 
 def toolkit_wanted(project: Project, row: OsRow, arch: str) -> Wanted:
-    base = project.bases[row.base]
-    request = _request(
-        base.repositories + base.go_repositories, packages=project.toolsets.toolkit_build
-    )
-    return Wanted("toolkits", f"{project.toolkit(row)}/{row.base}/{arch}", arch, request)
+    row = project.disk_row(row)
+    if project.has_packaged_toolkit(row):
+        origin, packaged = "packages", project.toolsets.toolkit_packages
+        request = _request([packaged.repository], packages=packaged.names)
+    else:
+        origin = project.toolkit_base(row)
+        base = project.bases[origin]
+        request = _request(
+            base.repositories + base.go_repositories, packages=project.toolsets.toolkit_build
+        )
+    return Wanted("toolkits", f"{project.toolkit(row)}/{origin}/{arch}", arch, request)
 
 
 def driver_wanted(project: Project, row: DriverRow, arch: str) -> Wanted:
-    packages = project.driver_packages(row)
-    request = _request(
-        project.driver_repositories(row),
-        packages=[*packages.userspace, packages.documentation],
-        modules=[f"{kind}={package}" for kind, package in packages.modules.items()],
-        base_repositories=map(str, project.installer_base(row).repositories),
-        base_packages=project.toolsets.installer_base,
-        helpers=project.toolsets.installer_helpers,
-    )
+    base: dict[str, Iterable[str]] = {
+        "base_repositories": map(str, project.installer_base(row).repositories),
+        "base_packages": project.installer_packages(row),
+    }
+    if runfiles := project.runfiles(row):
+        # Not its folder: the same file elsewhere is the same input.
+        file = row.runfile.rpartition("/")[2] if row.runfile else f"any of {runfiles.archive}"
+        request = _request(
+            (),
+            runfile=file,
+            checksum=row.sha256 or "any",
+            fabric=project.fabric_archive(row) or "none",
+            nvlsm=row.nvlsm or "as listed",
+            modules=project.offered_module_types(row),
+            **base,
+        )
+    else:
+        packages = project.driver_packages(row)
+        request = _request(
+            project.driver_repositories(row),
+            packages=[*packages.userspace, packages.documentation],
+            modules=[f"{kind}={package}" for kind, package in packages.modules.items()],
+            helpers=project.toolsets.installer_helpers,
+            **base,
+        )
     return Wanted("drivers", f"{row.version}/r{row.revision}/{arch}", arch, request)
 
 
 def all_wanted(project: Project, lock: Lock) -> Iterator[Wanted]:
-    for arch in project.matrix.architectures:
+    matrix = project.matrix
+    for arch in matrix.architectures:
         yield tools_wanted(project, arch)
-        for row in project.matrix.os:
-            yield (os := os_wanted(project, row, arch))
+        if project.certificate and matrix.images:
+            yield signing_wanted(project, arch)
+        for row, flavor in product(matrix.os, matrix.flavors):
+            yield (os := os_wanted(project, row, flavor, arch))
             if os.is_met_by(lock):
                 yield kernel_wanted(project, row, lock.os[os.name].kernel, arch)
             yield toolkit_wanted(project, row, arch)
-            yield from (image_wanted(project, row, flavor, arch) for flavor in project.flavors)
-        yield from (driver_wanted(project, driver, arch) for driver in project.matrix.drivers)
+            yield image_wanted(project, row, flavor, arch)
+        yield from (driver_wanted(project, driver, arch) for driver in matrix.drivers)
 
 
 def stale_sections(project: Project, lock: Lock) -> list[str]:

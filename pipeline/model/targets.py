@@ -42,13 +42,13 @@ class Target:
 
 
 def built_targets(manifest: Manifest) -> list[Target]:
-    images = {image.id: image for image in manifest.images}
+    images = {image.id: image for image in manifest.disks}
     installers = {installer.id: installer for installer in manifest.installers}
     tables = {driver.version: driver for driver in manifest.drivers}
     return [
-        Target(pair, images[pair.image], installers[pair.installer], tables[pair.driver])
+        Target(pair, images[disk], installers[pair.installer], tables[pair.driver])
         for pair in manifest.pairs
-        if pair.status == "built" and pair.image and pair.installer
+        if pair.status == "built" and (disk := pair.image or pair.guest) and pair.installer
     ]
 
 

@@ -15,6 +15,8 @@ PROGRAMS = (
     "nvidia-container-runtime.cdi",
     "nvidia-ctk",
 )
+# Of libnvidia-container, which only NVIDIA's packages bring.
+CLI = "nvidia-container-cli"
 CONFIG_PATH = "etc/nvidia-container-runtime/config.toml"
 SECURITY_FLOOR = "1.17.8"
 _FIRST_WITH_JIT_CDI = "1.18.0"
@@ -41,17 +43,18 @@ ToolkitVersion = Annotated[
 ]
 
 
-def mode_problem(version: str, config: str) -> str | None:
-    """Why this toolkit, with this config.toml, cannot work without libnvidia-container."""
+def mode_problem(version: str, config: str, *, has_cli: bool) -> str | None:
+    """Why this toolkit cannot work with this config.toml."""
     try:
         runtime = tomllib.loads(config).get("nvidia-container-runtime")
     except tomllib.TOMLDecodeError as error:
         return f"/{CONFIG_PATH} is not valid TOML: {error}"
     mode = runtime.get("mode", "auto") if isinstance(runtime, dict) else "auto"
     has_jit_cdi = numbers_of(version) >= numbers_of(_FIRST_WITH_JIT_CDI)
-    if mode == "cdi" or (mode in ("auto", "jit-cdi") and has_jit_cdi):
+    if has_cli or mode == "cdi" or (mode in ("auto", "jit-cdi") and has_jit_cdi):
         return None
     return (
         f"toolkit {version} cannot run in mode {mode!r} without libnvidia-container, which the "
-        f"image lacks; use {_FIRST_WITH_JIT_CDI} or later in mode 'auto', or set mode 'cdi'"
+        f"image lacks; use {_FIRST_WITH_JIT_CDI} or later in mode 'auto', set mode 'cdi', or set "
+        "`toolkit_source: packages`"
     )

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 ModuleType = Literal["open", "proprietary"]
 MODULE_TYPES: tuple[ModuleType, ...] = ("open", "proprietary")
+# The daemons of NVSwitch machines. NVLink 5 needs both.
+FabricPart = Literal["fabricmanager", "nvlsm"]
 NVIDIA_VENDOR_ID = "10de"
 
 Chip = Mapping[str, Any]

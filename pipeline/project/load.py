@@ -1,5 +1,6 @@
 """Reads a matrix and looks up everything that it names."""
 
+import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,13 +12,15 @@ from pipeline.model.document import Document
 from pipeline.model.errors import InputError, raise_all, suggest
 from pipeline.model.features import Feature, compose
 from pipeline.model.matrix import Matrix
+from pipeline.model.naming import runfile_archive
 from pipeline.model.partitions import parse_fstab
 from pipeline.model.project import Project
+from pipeline.model.secure_boot import Certificate
 from pipeline.model.toolkit import CONFIG_PATH, mode_problem
 from pipeline.project import shipped
 from pipeline.project.features import fstab_of, load_features
 from pipeline.project.patches import load_patches
-from pipeline.project.reading import read_document, read_text, shown
+from pipeline.project.reading import read_bytes, read_document, read_text, shown
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -47,7 +50,8 @@ def load_project(path: Path) -> Project:
     known = load_features(folder / "features" for folder in folders)
 
     errors, flavors = [], {}
-    for index, flavor in enumerate(matrix.flavors):
+    toolsets = read_document(shipped.IMAGES / "toolsets.yaml").validate(Toolsets)
+    for index, flavor in enumerate(matrix.flavors if matrix.images else [toolsets.guest.flavor]):
         try:
             flavors[flavor] = compose(flavor, known)
         except InputError as error:
@@ -56,13 +60,14 @@ def load_project(path: Path) -> Project:
     project = Project(
         path=path,
         matrix=matrix,
-        archives=_shipped("archives", Archive) | matrix.archives,
+        archives=_shipped("archives", Archive) | _runfile_archives(matrix, path) | matrix.archives,
         bases=_shipped("bases", Base) | matrix.bases,
         sources=_shipped("sources", Source) | matrix.sources,
-        toolsets=read_document(shipped.IMAGES / "toolsets.yaml").validate(Toolsets),
+        toolsets=toolsets,
         tables=read_document(shipped.IMAGES / "drivers.yaml").validate(DriverTables),
         flavors=flavors,
         patches=load_patches(folder / "patches" for folder in folders),
+        certificate=_certificate(document, matrix, path),
     )
     raise_all([*errors, *(document.error(*fault) for fault in inconsistencies(project))])
     for features in flavors.values():
@@ -78,6 +83,33 @@ def _shipped(kind: str, model: type[Model]) -> dict[str, Model]:
     return {path.stem: read_document(path).validate(model) for path in paths}
 
 
+def _runfile_archives(matrix: Matrix, path: Path) -> dict[str, Archive]:
+    archives = {}
+    for row in matrix.drivers:
+        if row.runfile:
+            is_remote = row.runfile.startswith(("http://", "https://"))
+            address = row.runfile if is_remote else _beside(path, row.runfile).as_uri()
+            # Not validated: only here may an archive be a folder of this machine.
+            folder = Archive.model_construct(url=address.rpartition("/")[0])
+            archives[runfile_archive(row.version)] = folder
+    return archives
+
+
+def _certificate(document: Document, matrix: Matrix, path: Path) -> Certificate | None:
+    if not matrix.secure_boot:
+        return None
+    try:
+        file = _beside(path, matrix.secure_boot.certificate)
+        return Certificate.parse(shown(file), read_bytes(file))
+    except InputError as error:
+        hint = error.hint or "`gpubake keygen --secure-boot --to DIR` makes one."
+        raise document.error(("secure_boot", "certificate"), error.message, hint) from None
+
+
+def _beside(matrix: Path, name: str) -> Path:
+    return matrix.absolute().parent / os.path.expanduser(name)  # noqa: PTH111 - Path's own raises
+
+
 def _refuse_unusable_toolkits(
     document: Document, project: Project, features: tuple[Feature, ...]
 ) -> None:
@@ -86,7 +118,8 @@ def _refuse_unusable_toolkits(
     files = [feature.folder / name for feature in features if name in feature.files]
     config = read_text(files[-1]) if files else ""
     for index, row in enumerate(project.matrix.os):
-        if problem := mode_problem(project.toolkit(row), config):
+        has_cli = project.has_packaged_toolkit(row)
+        if problem := mode_problem(project.toolkit(row), config, has_cli=has_cli):
             place = ("os", index, "toolkit") if row.toolkit else ("toolkit",)
             hint = f"The mode comes from {shown(files[-1])}." if files else ""
             raise document.error(place, problem, hint)

@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pipeline.host import interrupt
 from pipeline.model.errors import BuildError
+from pipeline.model.secure_boot import uefi_data
 from pipeline.remote import aws
 from pipeline.remote.aws import Aws, AwsError, calling, eventually
 from pipeline.remote.ownership import Maker
@@ -65,14 +67,20 @@ def upload(
     return snapshot
 
 
-def register(cloud: Aws, snapshot: str, name: str, owner: Maker) -> str:
+def register(cloud: Aws, snapshot: str, name: str, owner: Maker, certificate: str | None) -> str:
     tags = owner.tags()
+    # With uefi-preferred, a type that has only a BIOS would go without Secure Boot.
+    boot: dict[str, Any] = (
+        {"BootMode": "uefi", "UefiData": uefi_data(certificate)}
+        if certificate
+        else {"BootMode": "uefi-preferred"}
+    )
     answer = eventually(
         lambda: cloud.ec2.register_image(
             Name=ami_name(name),
             Architecture="x86_64",
             VirtualizationType="hvm",
-            BootMode="uefi-preferred",
+            **boot,
             EnaSupport=True,
             ImdsSupport="v2.0",
             RootDeviceName=ROOT_DEVICE,

@@ -65,7 +65,7 @@ def make(cloud: Aws, release: Release, disk: Path, advance: Callable[[int], None
         _drop_snapshots(cloud, release)
         raise
     try:
-        return amis.register(cloud, snapshot, release.name, release)
+        return amis.register(cloud, snapshot, release.name, release, release.image.certificate)
     except AwsError as error:
         if error.code != "InvalidAMIName.Duplicate" or not (rival := find(cloud, release)):
             raise

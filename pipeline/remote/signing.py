@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,11 +11,10 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from pipeline.host.files import write_file
 from pipeline.model.digests import sha256_of_bytes
 from pipeline.model.errors import BuildError, InputError
+from pipeline.remote.private_keys import load_private_key, write_key_pair
 
-PASSWORD_VARIABLE = "GPUBAKE_KEY_PASSWORD"
 _MAX_SIGNATURES = 16
 _SPKI = serialization.PublicFormat.SubjectPublicKeyInfo
 
@@ -59,13 +57,9 @@ class SigningKey:
 
     @classmethod
     def parse(cls, name: str, pem: bytes) -> "SigningKey":
-        password = _password() if b"ENCRYPTED" in pem else None
-        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
-            key = serialization.load_pem_private_key(pem, password)
-            if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == "secp256r1":
-                return cls(key)
-        if b"BEGIN ENCRYPTED PRIVATE KEY" in pem:
-            raise InputError(f"{name} is encrypted", f"Set {PASSWORD_VARIABLE} to its password.")
+        key = load_private_key(name, pem)
+        if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name == "secp256r1":
+            return cls(key)
         raise InputError(
             f"{name} is not a P-256 private key in PEM", "Pass a signing.key of `gpubake keygen`."
         )
@@ -81,25 +75,9 @@ class SigningKey:
 
 
 def generate_keys(folder: Path) -> tuple[Path, Path]:
-    private, public = folder / "signing.key", folder / "signing.pub"
-    for path in (private, public):
-        if path.exists():
-            raise InputError(f"{path} exists", "It was left as it is. Pass another folder.")
-    key, password = ec.generate_private_key(ec.SECP256R1()), _password()
-    pem = key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.PKCS8,
-        serialization.BestAvailableEncryption(password)
-        if password
-        else serialization.NoEncryption(),
-    )
-    mask = os.umask(0o077)
-    try:
-        write_file(private, pem.decode())
-    finally:
-        os.umask(mask)
-    write_file(public, SigningKey(key).public.pem)
-    return private, public
+    key = ec.generate_private_key(ec.SECP256R1())
+    paths = folder / "signing.key", folder / "signing.pub"
+    return write_key_pair(paths, key, SigningKey(key).public.pem)
 
 
 def seal(payload_type: str, payload: bytes, keys: Sequence[SigningKey]) -> bytes:
@@ -138,7 +116,3 @@ def signed_bytes(payload_type: str, payload: bytes) -> bytes:
 def _decode(text: str) -> bytes:
     """DSSE allows both alphabets."""
     return base64.b64decode(text, altchars=b"-_", validate=True)
-
-
-def _password() -> bytes | None:
-    return os.environb.get(PASSWORD_VARIABLE.encode()) or None

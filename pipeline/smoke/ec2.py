@@ -131,7 +131,8 @@ class Ec2Test:
         disk, name = self._dist.folder / image.file, f"gpubake-smoke-{owner.run}-{image.id}"
         with transfer(self._workspace.progress, f"register {image.id}", image.size) as advance:
             snapshot = amis.upload(self._cloud, disk, image.sha256, owner, advance)
-            return _Staged(amis.register(self._cloud, snapshot, name, owner), payloads)
+            ami = amis.register(self._cloud, snapshot, name, owner, image.certificate)
+            return _Staged(ami, payloads)
 
     def _test(self, owner: Owner, subnets: dict[str, str], staged: _Staged, launch: Launch) -> None:
         chosen, logs = launch.candidates[0], ""

@@ -30,6 +30,10 @@ REQUIRED: dict[Level, tuple[str, ...]] = {
         *("cuda", "daemon-reload", "isolation", "installer-restart", "installer-stop", "xid"),
     ),
 }
+_SECURE_BOOT: dict[Level, tuple[str, ...]] = {
+    "vm": ("secure-boot", "unsigned-module"),
+    "gpu": ("secure-boot",),
+}
 
 
 def parse_events(text: str) -> list[Event]:
@@ -79,7 +83,8 @@ def evidence_of(
             )
 
     failures = [f"{c.name}: {c.detail}" for c in checks.values() if c.result == "failed"]
-    if not failures and (absent := [name for name in REQUIRED[level] if name not in checks]):
+    required = REQUIRED[level] + _SECURE_BOOT[level] * bool(target.image.certificate)
+    if not failures and (absent := [name for name in required if name not in checks]):
         failures = [f"the guest did not report on {', '.join(absent)}"]
     excuses = [event["reason"] for event in own if event["event"] == "not-run"]
     return Evidence(

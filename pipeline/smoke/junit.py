@@ -17,7 +17,13 @@ def render_junit(manifest: Manifest) -> str:
 
 
 def _suite(pair: Pair, evidence: Evidence) -> Element:
-    parts = (evidence.level, pair.image, pair.driver, evidence.module_type, evidence.instance_type)
+    parts = (
+        evidence.level,
+        pair.image or pair.guest,
+        pair.driver,
+        evidence.module_type,
+        evidence.instance_type,
+    )
     name = " ".join(part for part in parts if part)
     suite = Element("testsuite", name=name, timestamp=f"{evidence.time:%Y-%m-%dT%H:%M:%S}")
 

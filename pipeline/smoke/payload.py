@@ -38,6 +38,7 @@ def user_data(
     request = {
         "kernel": image.kernel,
         "os_version": image.os_version,
+        "secure_boot": bool(image.certificate),
         "volume_gib": VOLUME_GIB,
         "installers": [
             {

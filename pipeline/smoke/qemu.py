@@ -11,6 +11,7 @@ from typing import Literal
 
 from pipeline.host import process
 from pipeline.model.errors import HostError
+from pipeline.model.secure_boot import ovmf_variables
 from pipeline.smoke.payload import VOLUME_GIB
 
 Accelerator = Literal["kvm", "tcg"]
@@ -23,7 +24,10 @@ _CPUS = {"kvm": "max", "tcg": "qemu64,+popcnt,+rdrand,+sse4.1,+sse4.2,+ssse3"}
 # Emulated processors can run stale code while the kernel patches itself, and then it panics.
 _PROCESSORS = {"kvm": "2", "tcg": "1"}
 _OVMF = Path("/usr/share/OVMF")
-_LAST_WORDS = re.compile(r"Kernel panic - not syncing.*|gpubake: cannot boot.*|in emergency mode")
+_LAST_WORDS = re.compile(
+    r"Kernel panic - not syncing.*|gpubake: cannot boot.*|in emergency mode"
+    r"|BdsDxe: failed to load .*(Access Denied|Security Violation)"
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Guest:
     accelerator: Accelerator
     bus: Literal["virtio-blk-pci", "nvme"] = "virtio-blk-pci"
     network_options: str = ""
+    # With one, the firmware enforces Secure Boot and trusts nothing else.
+    certificate: str | None = None
 
     def prepare(self, disk: Path, user_data: str, payload: Path | None = None) -> None:
         (self.folder / "disk.raw").symlink_to(disk.absolute())
@@ -44,6 +50,10 @@ class Guest:
         (self.folder / "seed/user-data").write_text(user_data)
         if payload:
             (self.folder / "payload.tar").symlink_to(payload.absolute())
+
+    @property
+    def first_firmware(self) -> Firmware:
+        return "uefi" if self.certificate else "bios"
 
     def console(self) -> str:
         return self._read("console.log")
@@ -78,7 +88,7 @@ class Guest:
             return "systemd[1]" in self.console()
 
         self._start(
-            "bios",
+            self.first_firmware,
             lambda: has_init() or "KVM" in self._read("qemu.log") or time.monotonic() > deadline,
         )
         return has_init()
@@ -111,23 +121,33 @@ class Guest:
     def _firmware(self, firmware: Firmware) -> Sequence[str]:
         if firmware == "bios":
             return ()
-        code = _OVMF / "OVMF_CODE_4M.fd"
+        code = _OVMF / ("OVMF_CODE_4M.secboot.fd" if self.certificate else "OVMF_CODE_4M.fd")
         if not code.exists():
             raise HostError(f"{code} is missing", "sudo apt-get install ovmf")
-        shutil.copyfile(_OVMF / "OVMF_VARS_4M.fd", self.folder / "vars.fd")
         flash = "if=pflash,format=raw"
-        return "-drive", f"{flash},read-only=on,file={code}", "-drive", f"{flash},file=vars.fd"
+        drives = "-drive", f"{flash},read-only=on,file={code}", "-drive", f"{flash},file=vars.fd"
+        if not self.certificate:
+            shutil.copyfile(_OVMF / "OVMF_VARS_4M.fd", self.folder / "vars.fd")
+            return drives
+        (self.folder / "vars.fd").write_bytes(ovmf_variables(self.certificate))
+        return (
+            *drives,
+            "-machine",
+            "smm=on",
+            "-global",
+            "driver=cfi.pflash01,property=secure,value=on",
+        )
 
     def _read(self, name: str) -> str:
         path = self.folder / name
         return path.read_text(errors="replace") if path.exists() else ""
 
 
-def best_accelerator(disk: Path, folder: Path) -> Accelerator:
+def best_accelerator(disk: Path, folder: Path, certificate: str | None = None) -> Accelerator:
     """KVM only after a boot with it: on some hosts /dev/kvm opens and guests then stall."""
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "tcg"
-    guest = Guest(folder, "kvm")
+    guest = Guest(folder, "kvm", certificate=certificate)
     guest.prepare(disk, "")
     try:
         return "kvm" if guest.reaches_init() else "tcg"

@@ -32,8 +32,9 @@ def smoke_in_vms(targets: Sequence[Target], dist: Dist, workspace: Workspace) ->
         t.image.id: verified(dist.folder / t.image.file, t.image.sha256)
         for t, *_ in by_image.values()
     }
+    first = targets[0].image
     with workspace.folder() as folder:
-        accelerator = best_accelerator(next(iter(disks.values())), folder)
+        accelerator = best_accelerator(disks[first.id], folder, first.certificate)
     if accelerator == "tcg":
         workspace.progress.note("KVM does not work here, so guests are emulated and slow")
 
@@ -59,7 +60,8 @@ class _ImageTest:
         workspace: Workspace,
         accelerator: Accelerator,
     ) -> None:
-        self._targets = targets
+        # Stock nodes of several OS versions can share a guest, and so their evidence.
+        self._targets = list({target.installer.id: target for target in targets}.values())
         self._image = targets[0].image
         self._disk = disk
         self._dist = dist
@@ -102,10 +104,10 @@ class _ImageTest:
     ) -> tuple[list[Event], str | None]:
         installers = [(target.installer, target.installer.module_types) for target in targets]
         with self._workspace.folder() as folder:
-            guest = Guest(folder, self._accelerator)
+            guest = Guest(folder, self._accelerator, certificate=self._image.certificate)
             guest.prepare(self._disk, user_data(self._image, installers, reboot=reboot), payload)
             try:
-                trouble = guest.run("bios")
+                trouble = guest.run(guest.first_firmware)
                 # The second half runs under UEFI, so that both ways to boot are seen to work.
                 if not trouble and _last(parse_events(guest.reported())) == "reboot":
                     trouble = guest.run("uefi")

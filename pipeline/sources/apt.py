@@ -1,16 +1,19 @@
 """Asks apt, with settings and state of its own, what to install. Indexes must be signed."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import unquote
 
+from debian.debian_support import Version
+
 from pipeline.host import process
 from pipeline.host.mirrors import variable_for, without_credentials
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
-from pipeline.model.catalog import Repository
+from pipeline.model.catalog import Keys, Repository
 from pipeline.model.digests import digest_of
 from pipeline.model.errors import HostError, InputError, suggest
 from pipeline.model.lock import Pin, Pins
@@ -59,6 +62,11 @@ class AptIndex:
         rows = ([cell.strip() for cell in row.split("|")] for row in table.splitlines())
         return list(dict.fromkeys(row[1] for row in rows if row[0] == package))
 
+    def upstream_versions(self, package: str) -> dict[str, str]:
+        """For each upstream version, the newest package of it."""
+        ordered = sorted(self.versions(package), key=Version)
+        return {str(Version(text).upstream_version): text for text in ordered}
+
     def closure(self, packages: Sequence[str]) -> Pins:
         """The packages and all that they depend on."""
         return self._pins(["install"], packages)
@@ -86,7 +94,7 @@ class AptIndex:
             name=name,
             version=unquote(version),
             archive=bases[base],
-            path=uri.removeprefix(base),
+            path=posixpath.normpath(uri.removeprefix(base)),
             size=int(size),
             sha256=checksum.removeprefix("SHA256:"),
         )
@@ -121,7 +129,7 @@ class Apt:
         repositories = tuple(repositories)
         folder = self._folder / digest_of([arch, *map(str, repositories)])[:16]
         if folder not in self._indexes:
-            suites = ", ".join(repository.suite for repository in repositories)
+            suites = ", ".join(r.archive if r.suite == "./" else r.suite for r in repositories)
             with activity(self._workspace.progress, f"read the indexes of {suites}"):
                 self._indexes[folder] = self._open(folder, repositories, arch, suites)
         return self._indexes[folder]
@@ -162,15 +170,16 @@ class Apt:
 
     def _stanza(self, repository: Repository, url: str, arch: str) -> str:
         keys = self._workspace.mirrors.archives[repository.archive].keys
+        assert keys, "checked when the project is loaded"
+        is_flat = repository.suite.endswith("/")
+        components = "" if is_flat else f"Components: {' '.join(repository.components)}\n"
         return (
-            f"Types: deb\nURIs: {url}\nSuites: {repository.suite}\n"
-            f"Components: {' '.join(repository.components)}\n"
+            f"Types: deb\nURIs: {url}\nSuites: {repository.suite}\n{components}"
             f"Check-Valid-Until: {'yes' if repository.check_valid_until else 'no'}\n"
-            f"Signed-By: {self._keyring(repository.archive, arch)} {' '.join(keys.fingerprints)}\n"
+            f"Signed-By: {self._keyring(keys, arch)} {' '.join(keys.fingerprints)}\n"
         )
 
-    def _keyring(self, archive: str, arch: str) -> Path:
-        keys = self._workspace.mirrors.archives[archive].keys
+    def _keyring(self, keys: Keys, arch: str) -> Path:
         stem = digest_of(keys.model_dump(exclude={"fingerprints"}))[:16]
         for path in self._folder.glob(f"{stem}.*"):
             return path

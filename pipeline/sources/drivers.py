@@ -15,7 +15,7 @@ def pin_driver(
 ) -> tuple[str, dict[str, Pin]]:
     """NVIDIA's version of the newest complete driver that the row allows, and its pins by name."""
     names = sorted({*packages.modules.values(), *packages.userspace, packages.documentation})
-    offers = {name: _newest_by_upstream(index.versions(name)) for name in names}
+    offers = {name: index.upstream_versions(name) for name in names}
     if absent := [name for name in names if not offers[name]]:
         raise InputError(
             f"driver {row.version}: source {row.source} has no package {', '.join(absent)}",
@@ -31,7 +31,3 @@ def pin_driver(
     version = max(matches, key=Version)
     pins = index.exactly([f"{name}={offers[name][version]}" for name in names])
     return version, {pin.name: pin for pin in pins}
-
-
-def _newest_by_upstream(versions: list[str]) -> dict[str, str]:
-    return {str(Version(text).upstream_version): text for text in sorted(versions, key=Version)}

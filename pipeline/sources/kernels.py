@@ -1,19 +1,22 @@
 """Chooses a kernel among those that an archive has."""
 
+import re
 from collections.abc import Iterable
 
 from debian.debian_support import Version
 
 from pipeline.model.errors import InputError
 from pipeline.model.matrix import OsRow
-from pipeline.model.versions import numbers_of, starts_with
+from pipeline.model.project import METAL
+from pipeline.model.versions import starts_with
 
 
 def releases(packages: Iterable[str], flavor: str, arch: str) -> list[str]:
     """The kernels, as `uname -r`, that have both an image and headers. Newest first."""
-    names, suffix = set(packages), f"-{flavor}-{arch}"
-    images = (name.removeprefix("linux-image-") for name in names if name.endswith(suffix))
-    found = [r for r in images if numbers_of(r) and f"linux-headers-{r}" in names]
+    # The kernel for metal is the one whose name has no flavor.
+    names, suffix = set(packages), f"-{arch}" if flavor == METAL else f"-{flavor}-{arch}"
+    image = re.compile(rf"linux-image-(\d[^-]*(?:-\d[^-]*)?{re.escape(suffix)})")
+    found = [m[1] for m in map(image.fullmatch, names) if m and f"linux-headers-{m[1]}" in names]
     return sorted(found, key=lambda release: Version(release.removesuffix(suffix)), reverse=True)
 
 

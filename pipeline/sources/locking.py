@@ -1,14 +1,16 @@
 """Brings a lock up to date with its matrix. Sections that still hold are kept as they are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
+from itertools import product
 from typing import Any
 
 from pipeline.host.files import plainly_named
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
 from pipeline.model import staleness
+from pipeline.model.catalog import Runfiles
 from pipeline.model.errors import InputError
 from pipeline.model.features import packages_of
 from pipeline.model.lock import Lock, Pins
@@ -17,6 +19,7 @@ from pipeline.model.project import Project
 from pipeline.model.staleness import Wanted
 from pipeline.sources import drivers, kernels, toolkit
 from pipeline.sources.apt import Apt, AptIndex
+from pipeline.sources.runfiles import NvidiaDownloads
 
 Fields = dict[str, Any]
 
@@ -44,9 +47,13 @@ class _Resolver:
     def run(self) -> Lock:
         project = self.project
         for arch in project.matrix.architectures:
-            self._settle(staleness.tools_wanted(project, arch), partial(self._tools, arch))
-            for row in project.matrix.os:
-                self._os_row(row, arch)
+            wanted = staleness.tools_wanted(project, arch)
+            self._settle(wanted, partial(self._tools, project.toolsets.tools, arch))
+            if project.certificate and project.matrix.images:
+                wanted = staleness.signing_wanted(project, arch)
+                self._settle(wanted, partial(self._tools, project.toolsets.boot_signing, arch))
+            for row, flavor in product(project.matrix.os, project.matrix.flavors):
+                self._os_row(row, flavor, arch)
             versions: dict[str, str] = {}
             for driver in project.matrix.drivers:
                 wanted = staleness.driver_wanted(project, driver, arch)
@@ -59,17 +66,16 @@ class _Resolver:
                     )
         return Lock.model_validate(self.groups)
 
-    def _os_row(self, row: OsRow, arch: str) -> None:
-        project = self.project
-        os = self._settle(staleness.os_wanted(project, row, arch), partial(self._os, row, arch))
+    def _os_row(self, row: OsRow, flavor: str, arch: str) -> None:
+        project, disk = self.project, self.project.disk_row(row)
+        wanted = staleness.os_wanted(project, row, flavor, arch)
+        os = self._settle(wanted, partial(self._os, row, flavor, arch))
         wanted = staleness.kernel_wanted(project, row, os["kernel"], arch)
         self._settle(wanted, partial(self._kernel, row, os["kernel"], arch))
-        for flavor in project.flavors:
-            wanted = staleness.image_wanted(project, row, flavor, arch)
-            self._settle(wanted, partial(self._image, row, flavor, arch))
-        self._settle(
-            staleness.toolkit_wanted(project, row, arch), partial(self._toolkit, row, arch)
-        )
+        wanted = staleness.image_wanted(project, row, flavor, arch)
+        self._settle(wanted, partial(self._image, disk, project.disk_flavor(flavor), arch))
+        wanted = staleness.toolkit_wanted(project, row, arch)
+        self._settle(wanted, partial(self._toolkit, disk, arch))
 
     def _settle(self, wanted: Wanted, find: Callable[[], Fields]) -> Fields:
         group = self.groups.setdefault(wanted.group, {})
@@ -90,13 +96,15 @@ class _Resolver:
     def _index(self, base: str, arch: str) -> AptIndex:
         return self.apt.index(self.project.bases[base].repositories, arch)
 
-    def _tools(self, arch: str) -> Fields:
-        toolsets = self.project.toolsets
-        return {"packages": self._index(toolsets.base, arch).closure(toolsets.tools)}
+    def _os_index(self, row: OsRow, arch: str) -> AptIndex:
+        return self.apt.index(self.project.repositories(row), arch)
 
-    def _os(self, row: OsRow, arch: str) -> Fields:
-        index = self._index(row.base, arch)
-        flavor = self.project.bases[row.base].kernel_flavor
+    def _tools(self, packages: Sequence[str], arch: str) -> Fields:
+        return {"packages": self._index(self.project.toolsets.base, arch).closure(packages)}
+
+    def _os(self, row: OsRow, image_flavor: str, arch: str) -> Fields:
+        index = self._os_index(row, arch)
+        flavor = self.project.kernel_flavor(row, image_flavor)
         release = kernels.choose(row, kernels.releases(index.names("linux-"), flavor, arch))
         # A release string can outlive a rebuild of the kernel, so the package version counts too.
         (image,) = index.exactly([f"linux-image-{release}"])
@@ -104,7 +112,7 @@ class _Resolver:
 
     def _kernel(self, row: OsRow, build: str, arch: str) -> Fields:
         _, release, version = build.split("/")
-        index = self._index(row.base, arch)
+        index = self._os_index(row, arch)
         if version not in index.versions(f"linux-headers-{release}"):
             raise InputError(
                 f"OS version {row.version}: the archive has no headers of {release} {version}",
@@ -116,14 +124,25 @@ class _Resolver:
         return {"release": release, "version": version, "image": own, "build": _without(tools, own)}
 
     def _image(self, row: OsRow, flavor: str, arch: str) -> Fields:
-        index = self._index(row.base, arch)
-        everything = index.closure([*_ESSENTIAL, *packages_of(self.project.flavors[flavor], arch)])
+        project, index = self.project, self._os_index(row, arch)
+        wanted = packages_of(project.flavors[flavor], arch)
+        lacking = [
+            n for n in project.bases[row.base].borrowed if n in wanted and not index.versions(n)
+        ]
+        everything = index.closure([*_ESSENTIAL, *(n for n in wanted if n not in lacking)])
+        if lacking:
+            everything += self._index(project.toolsets.base, arch).exactly(lacking)
         names = {pin.name for pin in index.closure(_ESSENTIAL)}
         essential = tuple(pin for pin in everything if pin.name in names)
         return {"essential": essential, "packages": _without(everything, essential)}
 
     def _toolkit(self, row: OsRow, arch: str) -> Fields:
-        base = self.project.bases[row.base]
+        if self.project.has_packaged_toolkit(row):
+            packaged = self.project.toolsets.toolkit_packages
+            index = self.apt.index([packaged.repository], arch)
+            pins = toolkit.pin_packages(index, packaged.names, self.project.toolkit(row))
+            return {"go": (), "modules": (), "packages": pins}
+        base = self.project.bases[self.project.toolkit_base(row)]
         index = self.apt.index(base.repositories + base.go_repositories, arch)
         go = index.closure([toolkit.newest_go(index), *self.project.toolsets.toolkit_build])
         mirrors = self.workspace.mirrors
@@ -132,6 +151,26 @@ class _Resolver:
         return {"go": go, "modules": modules}
 
     def _driver(self, row: DriverRow, arch: str) -> Fields:
+        project = self.project
+        runfiles = project.runfiles(row)
+        fields = self._runfile(row, runfiles) if runfiles else self._packaged_driver(row, arch)
+        base = self._index(project.sources[row.source].base, arch)
+        return fields | {"base": base.closure(project.installer_packages(row))}
+
+    def _runfile(self, row: DriverRow, runfiles: Runfiles) -> Fields:
+        project, nvidia = self.project, NvidiaDownloads(self.workspace, self.now)
+        pin = nvidia.runfile(row, runfiles, project.module_types(row))
+        archive = project.fabric_archive(row)
+        return {
+            "version": pin.version,
+            "modules": dict.fromkeys(project.offered_module_types(row), pin),
+            "userspace": (pin,),
+            "documentation": pin,
+            "helpers": (),
+            "fabric": nvidia.fabric(row, archive, pin.version) if archive else (),
+        }
+
+    def _packaged_driver(self, row: DriverRow, arch: str) -> Fields:
         project = self.project
         packages = project.driver_packages(row)
         index = self.apt.index(project.driver_repositories(row), arch)
@@ -143,7 +182,6 @@ class _Resolver:
             "userspace": tuple(pins[name] for name in sorted(packages.userspace)),
             "documentation": pins[packages.documentation],
             "helpers": base.exactly(project.toolsets.installer_helpers),
-            "base": base.closure(project.toolsets.installer_base),
         }
 
 

@@ -1,7 +1,8 @@
-"""Pins the toolkit's Go module and those that it is built from."""
+"""Pins the toolkit: NVIDIA's packages, or its Go module and those that it is built from."""
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.host.golang import go_sandbox
@@ -13,6 +14,21 @@ from pipeline.model.lock import GO_ARCHIVE, Pin, Pins
 from pipeline.model.toolkit import GO_MODULE, PROGRAMS
 from pipeline.model.versions import numbers_of
 from pipeline.sources.apt import AptIndex
+
+
+def packaged_versions(index: AptIndex, names: Sequence[str]) -> list[str]:
+    """The releases of which all the packages are there, oldest first."""
+    complete = set.intersection(*(set(index.upstream_versions(name)) for name in names))
+    return sorted((v for v in complete if re.fullmatch(r"[\d.]+", v)), key=numbers_of)
+
+
+def pin_packages(index: AptIndex, names: Sequence[str], version: str) -> Pins:
+    if version not in (versions := packaged_versions(index, names)):
+        raise InputError(
+            f"NVIDIA's repository has no packages of toolkit {version}",
+            f"Its newest are: {', '.join(versions[-5:]) or 'none'}.",
+        )
+    return index.exactly([f"{name}={index.upstream_versions(name)[version]}" for name in names])
 
 
 def newest_go(index: AptIndex) -> str:

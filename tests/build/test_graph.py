@@ -39,14 +39,16 @@ def test_work_is_shared(here):
         (
             "drivers:",
             NEW_DRIVER,
-            {"base-layer": 1, "userspace-layer": 1, "modules": 2, "installer": 2},
+            {"base-layer": 1, "userspace-layer": 1, "source": 1, "conftest": 2, "modules": 2}
+            | {"installer": 2},
         ),
         ("550,", "550, revision: 2,", {"installer": 2}),
         ("550,", "550, modules: open,", {"installer": 2}),
+        # At most: the proprietary modules are kept if conftest finds the same again.
         (
             "550,",
             "550, skip_patches: open-550-pci-resize-resource.patch,",
-            {"modules": 2, "installer": 2},
+            {"conftest": 2, "modules": 4, "installer": 2},
         ),
         ("schema: 1", "schema: 1\nsmoke: {on: ec2}\npublish: {to: x}", {}),
     ],

@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
+from pathlib import Path
 
 
 class Signer:
@@ -34,7 +35,7 @@ def _tar(files):
     with tarfile.open(fileobj=stream, mode="w") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(f"./{name}")
-            entry.size = len(content)
+            entry.size, entry.mode = len(content), 0o755 if "bin/" in name else 0o644
             archive.addfile(entry, io.BytesIO(content))
     return stream.getvalue()
 
@@ -46,43 +47,65 @@ def deb(control, files):
         "data.tar": _tar(files),
     }
     return b"!<arch>\n" + b"".join(
-        f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(content):<10}`\n".encode() + content
+        f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(content):<10}`\n".encode()
+        + content
+        + b"\n" * (len(content) % 2)
         for name, content in members.items()
     )
 
 
 class Archive:
-    def __init__(self, server, signer):
-        self.server, self.signer, self.stanzas = server, signer, {}
+    def __init__(self, server, signer, name="debian"):
+        self.server, self.signer, self.name, self.stanzas = server, signer, name, {}
+
+    @property
+    def definition(self):
+        """For a matrix's `archives`."""
+        self.server.put(f"{self.name}.gpg", self.signer.keyring)
+        url = f"{self.server.url}/{self.name}"
+        return {"url": url, "keys": {"fingerprints": self.signer.fingerprint, "url": f"{url}.gpg"}}
+
+    def add_real(self, pin, file):
+        control = subprocess.check_output(["dpkg-deb", "--field", file], text=True)
+        path = self.server.folder / self.name / "pool" / pin.sha256 / Path(pin.path).name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            path.symlink_to(file)
+        self.stanzas[pin.name, pin.version] = (
+            f"{control}Filename: pool/{pin.sha256}/{path.name}\n"
+            f"Size: {pin.size}\nSHA256: {pin.sha256}\n"
+        )
 
     def add(self, name, version="1", files=None, **fields):
         fields = {"Package": name, "Version": version, "Architecture": "amd64", **fields}
         control = "".join(f"{key}: {value}\n" for key, value in fields.items())
         content = deb(control, files or {})
         path = f"pool/main/{name}_{version.rpartition(':')[2]}_amd64.deb"
-        self.server.put(f"debian/{path}", content)
+        self.server.put(f"{self.name}/{path}", content)
         self.stanzas[name, version] = (
             f"{control}Filename: {path}\nSize: {len(content)}\n"
             f"SHA256: {hashlib.sha256(content).hexdigest()}\n"
         )
 
-    def add_kernel(self, number, headers=True):
-        release, version = f"{number}+deb13-cloud-amd64", f"{number}-1"
+    def add_kernel(self, number, headers=True, suffix="+deb13-cloud-amd64"):
+        release, version = f"{number}{suffix}", f"{number}-1"
         self.add(f"linux-image-{release}", version, Depends="kmod, linux-initramfs-tool")
         if headers:
             self.add(f"linux-headers-{release}", version, Depends=f"linux-image-{release}, gcc-14")
 
-    def publish(self, signer=None, valid_for=timedelta(days=7)):
+    def publish(self, signer=None, valid_for=timedelta(days=7), suite="stable"):
+        """With no suite, it is a flat repository."""
+        folder = f"{self.name}/dists/{suite}" if suite else self.name
         index = "\n".join(self.stanzas.values()).encode()
         files = {"Packages": index, "Packages.xz": lzma.compress(index)}
         now = datetime.now(UTC)
         release = (
-            f"Suite: stable\nDate: {format_datetime(now - timedelta(days=9), True)}\n"
+            f"Suite: {suite or 'flat'}\nDate: {format_datetime(now - timedelta(days=9), True)}\n"
             f"Valid-Until: {format_datetime(now + valid_for, True)}\n"
             "Architectures: amd64\nComponents: main\nSHA256:\n"
         )
         for name, content in files.items():
-            path = f"main/binary-amd64/{name}"
-            self.server.put(f"debian/dists/stable/{path}", content)
+            path = f"main/binary-amd64/{name}" if suite else name
+            self.server.put(f"{folder}/{path}", content)
             release += f" {hashlib.sha256(content).hexdigest()} {len(content)} {path}\n"
-        self.server.put("debian/dists/stable/InRelease", (signer or self.signer).sign(release))
+        self.server.put(f"{folder}/InRelease", (signer or self.signer).sign(release))

@@ -7,6 +7,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline.build.graph import Graph
+from pipeline.build.scheduler import cached_results, with_needs
+from pipeline.model.plan import make_plan
+from pipeline.project.load import load_project
+from pipeline.project.lockfile import read_lock
 from tests.support.files import REPOSITORY, write
 
 # Reports the peak memory of the Python process alone. getrusage would count the process that
@@ -55,6 +60,19 @@ class Build:
 
         for layer in json.loads(blob(installer["digest"]).read_text())["layers"]:
             subprocess.run(["tar", "-xf", blob(layer["digest"]), "-C", target], check=True)
+
+
+def outputs_of(built, cache, kind):
+    """For each step of this kind, the paths of its outputs in the cache."""
+    project = load_project(built.folder / "matrix.yaml")
+    lock = read_lock(built.folder / "matrix.lock")
+    plan = make_plan(project, lock)
+    results = cached_results(with_needs(Graph(project, lock, plan).goals(plan)), cache)
+    return [
+        {name: cache.verified(blob) for name, blob in outputs.items()}
+        for step, outputs in results.items()
+        if step.kind == kind
+    ]
 
 
 def build(folder, cache, files=None, *, task="build", **how):

@@ -35,3 +35,9 @@ def project_of(folder, matrix=MATRIX, files=None):
 def stand_in_lock(project):
     """A lock that matches the project and pins no real file."""
     return with_blanks_filled(project, Lock())
+
+
+def edit(here, old, new):
+    text = (here / "matrix.yaml").read_text()
+    assert old in text
+    (here / "matrix.yaml").write_text(text.replace(old, new))

@@ -43,5 +43,6 @@ class InstallerFacts(BaseModel):
     modules: dict[ModuleType, list[KernelModule]]
     versions: dict[str, str]  # by path
     firmware: list[str]
+    fabric: list[str] = []
     linkage: Linkage
     content_problems: list[str]

@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pipeline.build.checks.facts import ImageFacts
 from pipeline.build.checks.kernel import read_kernel
@@ -12,9 +11,12 @@ from pipeline.build.checks.linkage import read_linkage
 from pipeline.build.checks.tree import Tree
 from pipeline.host.process import CommandError
 from pipeline.host.sandbox import Sandbox
-from pipeline.model.toolkit import CONFIG_PATH, PROGRAMS, mode_problem
+from pipeline.model.naming import os_tag
+from pipeline.model.nested import at
+from pipeline.model.toolkit import CLI, CONFIG_PATH, PROGRAMS, mode_problem
 
 _RUNTIME = "/usr/bin/nvidia-container-runtime"
+_IN_SOME_TOOLKITS = ("nvidia-container-runtime.cdi", CLI)
 _DRIVER_ROOT = "/run/nvidia/driver"
 _PROGRAM_FOLDERS = ("/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/bin")
 _COMPILER = re.compile(r"(.*-linux-gnu-)?(cc|c\+\+|gcc|g\+\+|clang|tcc)(-\d+)?")
@@ -29,7 +31,7 @@ def read_image(tree: Tree, vmlinux: Path) -> ImageFacts:
         kernel=kernel,
         vermagic=vermagic,
         exports=exports,
-        os_tag=release.get("ID", "") + release.get("VERSION_ID", ""),
+        os_tag=os_tag(release.get("ID", ""), release.get("VERSION_ID")),
         containerd=versions.get("containerd", ""),
         toolkit=versions.get("nvidia-ctk", ""),
         linkage=read_linkage(tree),
@@ -40,9 +42,9 @@ def read_image(tree: Tree, vmlinux: Path) -> ImageFacts:
 
 def runtime_problems(tree: Tree, toolkit: str) -> Iterator[str]:
     config = tree.text(CONFIG_PATH)
-    if problem := mode_problem(toolkit, config):
+    if problem := mode_problem(toolkit, config, has_cli=bool(tree.resolve(f"/usr/bin/{CLI}"))):
         yield problem
-    elif _at(tomllib.loads(config), "nvidia-container-cli", "root") != _DRIVER_ROOT:
+    elif at(tomllib.loads(config), "nvidia-container-cli", "root") != _DRIVER_ROOT:
         yield f"/{CONFIG_PATH} does not name {_DRIVER_ROOT} as the driver root"
 
     try:
@@ -51,12 +53,12 @@ def runtime_problems(tree: Tree, toolkit: str) -> Iterator[str]:
         yield f"/etc/containerd/config.toml is not valid TOML: {error}"
         return
     is_old = containerd.get("version") == 2
-    cri = _at(
+    cri = at(
         containerd, "plugins", f"io.containerd.{'grpc.v1.cri' if is_old else 'cri.v1.runtime'}"
     )
-    if _at(cri, "containerd", "runtimes", "nvidia", "options", "BinaryName") != _RUNTIME:
+    if at(cri, "containerd", "runtimes", "nvidia", "options", "BinaryName") != _RUNTIME:
         yield f"/etc/containerd/config.toml has no `nvidia` handler that runs {_RUNTIME}"
-    cdi = _at(cri, "enable_cdi")
+    cdi = at(cri, "enable_cdi")
     if cdi is False or (cdi is None and is_old):
         yield "/etc/containerd/config.toml leaves CDI off"
 
@@ -89,7 +91,8 @@ def content_problems(tree: Tree, kernel: str) -> Iterator[str]:
 def _run_programs(tree: Tree) -> tuple[dict[str, str], list[str]]:
     """Each program's version, as it reports it with the image's own libraries."""
     versions, failures = {}, []
-    for program in (*PROGRAMS, "containerd"):
+    present = (name for name in _IN_SOME_TOOLKITS if tree.resolve(f"/usr/bin/{name}"))
+    for program in (*sorted(set(PROGRAMS) - set(_IN_SOME_TOOLKITS)), *present, "containerd"):
         try:
             output = Sandbox(tree.root).run([f"/usr/bin/{program}", "--version"], timeout=60)
         except CommandError as error:
@@ -97,9 +100,3 @@ def _run_programs(tree: Tree) -> tuple[dict[str, str], list[str]]:
         else:
             versions[program] = "".join(re.findall(r"\d+\.\d+\.\d+", output)[:1])
     return versions, failures
-
-
-def _at(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table

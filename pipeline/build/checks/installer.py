@@ -8,6 +8,8 @@ from pipeline.build.checks.facts import InstallerFacts
 from pipeline.build.checks.kernel import firmware_version, read_module
 from pipeline.build.checks.linkage import read_linkage
 from pipeline.build.checks.tree import Tree
+from pipeline.host.process import CommandError
+from pipeline.host.sandbox import Sandbox
 from pipeline.model.versions import numbers_of
 from pipeline.node.gpus import MODULE_TYPES
 
@@ -17,6 +19,11 @@ _LICENCE = "/usr/share/doc/nvidia-driver/LICENSE"
 _DRIVER_VERSION = r"[4-9]\d\d\.\d{2,3}(?:\.\d\d)?"
 # What the GPU Operator's probes and validator run or load.
 _STAMPED = (f"{_LIBRARIES}/libcuda.so.1", f"{_LIBRARIES}/libnvidia-ml.so.1", "/usr/bin/nvidia-smi")
+_FABRIC_MANAGER = "/usr/bin/nv-fabricmanager"
+_FABRIC = {
+    "fabricmanager": (_FABRIC_MANAGER, "/usr/share/nvidia/nvswitch/fabricmanager.cfg"),
+    "nvlsm": ("/usr/sbin/nvlsm", "/usr/share/nvidia/nvlsm/nvlsm.conf"),
+}
 _REQUIRED = (
     *_STAMPED,
     *(f"/bin/{name}" for name in ("nvidia-driver", "sh", "cat", "mkdir", "mv", "rm")),
@@ -34,6 +41,7 @@ def read_installer(tree: Tree) -> InstallerFacts:
         },
         versions=dict(_versions(tree, firmware)),
         firmware=[name.removeprefix(f"{_FIRMWARE}/") for name in firmware],
+        fabric=[part for part, files in _FABRIC.items() if all(_is_file(tree, f) for f in files)],
         linkage=read_linkage(tree),
         content_problems=list(_content_problems(tree)),
     )
@@ -50,6 +58,16 @@ def _versions(tree: Tree, firmware: list[str]) -> Iterator[tuple[str, str]]:
     for name in firmware:
         path = tree.resolve(name)
         yield name, (path and firmware_version(path)) or name.split("/")[-2]
+    if _is_file(tree, _FABRIC_MANAGER):
+        yield _FABRIC_MANAGER, _reported_version(tree, _FABRIC_MANAGER)
+
+
+def _reported_version(tree: Tree, program: str) -> str:
+    try:
+        output = Sandbox(tree.root).run([program, "--version"], timeout=60)
+    except CommandError as error:
+        return f"unable to run ({error.message})"
+    return next(iter(re.findall(_DRIVER_VERSION, output)), "unversioned")
 
 
 def _stamp(path: Path) -> str:

@@ -29,7 +29,9 @@ class Expected:
     driver: str
     kernel: str
     os_tag: str
-    toolkit: str
+    # None for stock nodes, of which only the kernel is at hand.
+    toolkit: str | None
+    fabric: tuple[str, ...] = ()
 
 
 def check_pair(
@@ -40,8 +42,7 @@ def check_pair(
     declared = sorted({name for module in ours for name in module.firmware})
     versions = installer.versions | {m.name: m.version for m in ours if m.version}
     symbols = sum(len(module.undefined) for module in modules)
-    return (
-        _check("tag", _tag(image, expected), f"the image is {image.os_tag} on {image.kernel}"),
+    of_installer = (
         _check("vermagic", _vermagic(image, modules), f"{len(modules)} modules: {image.vermagic}"),
         _check("symbols", _symbols(image, modules), f"{symbols} undefined symbols resolve"),
         _check("licence", _licence(ours, module_type), f"nvidia.ko is {_LICENCES[module_type]}"),
@@ -68,9 +69,15 @@ def check_pair(
         ),
         _check(
             "installer-content",
-            [*_missing_modules(ours), *installer.content_problems],
+            [*_missing_modules(ours), *installer.content_problems, *_fabric(installer, expected)],
             "modules, programs and licence are present, and links are relative",
         ),
+    )
+    if expected.toolkit is None:
+        return of_installer
+    return (
+        _check("tag", _tag(image, expected), f"the image is {image.os_tag} on {image.kernel}"),
+        *of_installer,
         _check("image-elf", image.linkage.unresolved, f"{image.linkage.files} files link"),
         _check(
             "image-runtime",
@@ -103,6 +110,10 @@ def _tag(image: ImageFacts, expected: Expected) -> Iterator[str]:
 def _toolkit(image: ImageFacts, expected: Expected) -> Iterator[str]:
     if image.toolkit != expected.toolkit:
         yield f"nvidia-ctk reports {image.toolkit or 'no version'}, not {expected.toolkit}"
+
+
+def _fabric(installer: InstallerFacts, expected: Expected) -> Iterator[str]:
+    yield from (f"{part} is incomplete" for part in expected.fabric if part not in installer.fabric)
 
 
 def _missing_modules(ours: Sequence[KernelModule]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from pipeline.build.image import ImageSpec
 from pipeline.build.installer import LAYER, InstallerSpec
 from pipeline.build.step import Job, Step
 from pipeline.model.lock import Pins
+from pipeline.model.naming import os_tag
 from pipeline.model.toolkit import mode_problem
 
 INVENTORY = "inventory.json"
@@ -45,7 +46,7 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         needs={"disk": disk},
         root=tools,
         recipes=("open-disk.sh",),
-        uses=(read_image, mode_problem, *_READERS),
+        uses=(read_image, mode_problem, os_tag, *_READERS),
     )
 
 
@@ -72,9 +73,17 @@ def installer_facts_step(spec: InstallerSpec, assembly: Step, tools: Pins) -> St
 
 
 def check_step(
-    image: ImageSpec, image_facts: Step, installer: InstallerSpec, installer_facts: Step
+    image: ImageSpec,
+    image_facts: Step,
+    installer: InstallerSpec,
+    installer_facts: Step,
+    *,
+    is_guest: bool,
 ) -> Step:
-    expected = Expected(installer.driver, installer.kernel, installer.os_tag, image.toolkit)
+    toolkit = None if is_guest else image.toolkit
+    expected = Expected(
+        installer.driver, installer.kernel, installer.os_tag, toolkit, installer.fabric
+    )
 
     def run(job: Job) -> None:
         of_image = ImageFacts.model_validate_json(job.file("image", _FACTS).read_bytes())

@@ -1,6 +1,11 @@
 """Every task. A module here declares its tasks as it is imported."""
 
-from pipeline.cli.declare import namespace
-from pipeline.cli.tasks import auditing, building, publishing, serving
+import importlib
+import pkgutil
 
-__all__ = ["auditing", "building", "namespace", "publishing", "serving"]
+from pipeline.cli.declare import namespace
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["namespace"]

@@ -1,8 +1,6 @@
-"""The tasks that build and test. Each parses its flags, calls the pipeline and prints."""
+"""The tasks that plan, lock and build. Each parses its flags, calls the pipeline and prints."""
 
-import os
 import sys
-from pathlib import Path
 
 from invoke.context import Context
 
@@ -13,43 +11,21 @@ from pipeline.cli import display
 from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
 from pipeline.cli.reader import read_manifest
-from pipeline.cli.session import Session, with_flags
-from pipeline.host.doctor import examine
-from pipeline.model.errors import HostError, InputError
+from pipeline.cli.session import Session
+from pipeline.model.errors import InputError
 from pipeline.model.lock import Lock
 from pipeline.model.plan import make_plan, select
 from pipeline.model.staleness import stale_sections
-from pipeline.project import shipped
 from pipeline.project.lockfile import read_lock
 from pipeline.project.reading import shown
-from pipeline.project.starter import write_starter
 
 _PUBLISHED = "A published store. What it holds is fetched, and not built again."
-_BUCKET = "The S3 bucket in which installers and results are staged."
-_REGION = "The AWS region. Default: that of your AWS settings."
 
 
 def _published(location: str, key_files: list[str] | None) -> Published | None:
     if key_files and not location:
         raise InputError("--public-key needs --manifest")
     return Published(read_manifest(location, key_files)) if location else None
-
-
-@task()
-def init(context: Context) -> None:
-    """Write matrix.yaml, and its schema for editors, in the current folder."""
-    refuse_dry(context)
-    path = write_starter(Path.cwd())
-    print(f"wrote {shown(path)}; edit it, then run `gpubake plan` and `gpubake build`")
-
-
-@task()
-def doctor(context: Context, matrix: str = "", cache: str = "", json: bool = False) -> None:
-    """Say what this host lacks, and how to get it."""
-    session = Session.open(matrix, "dist", cache)
-    findings = examine(session.cache.folder, session.mirrors)
-    display.show_findings(findings, json)
-    exit_with(0 if all(f.ok for f in findings if f.required) else HostError.exit_code)
 
 
 @task(manifest=_PUBLISHED)
@@ -94,7 +70,7 @@ def lock(
     display.show_lock(session.lock_path, before, after, json)
 
 
-@task(manifest=_PUBLISHED)
+@task(manifest=_PUBLISHED, secure_boot_key="The private key of the matrix's certificate.")
 def build(
     context: Context,
     matrix: str = "",
@@ -104,6 +80,7 @@ def build(
     driver: list[str] | None = None,
     manifest: str = "",
     public_key: list[str] | None = None,
+    secure_boot_key: str = "",
     jobs: str = "",
     json: bool = False,
 ) -> None:
@@ -113,7 +90,7 @@ def build(
     output, locked = OutputFolder(session.out, session.cache), session.current_lock()
     # A mistyped flag is refused before the locking, not after it.
     select(make_plan(session.project, locked or Lock()), os or (), ())
-    published = _published(manifest, public_key)
+    published, boot_key = _published(manifest, public_key), session.boot_key(secure_boot_key)
     with session.workspace(jobs) as workspace:
         locked = locked or session.relock(workspace)[1]
         whole = make_plan(session.project, locked)
@@ -121,107 +98,9 @@ def build(
             workspace.progress.note(f"note: {note}")
         selected = select(whole, os or (), driver or ())
         built = building.build(
-            session.project, locked, whole, selected, workspace, output, published
+            session.project, locked, whole, selected, workspace, output, published, boot_key
         )
     display.show_build(built, output, json)
     for hint in dict.fromkeys(error.hint for error in built.errors if error.hint):
         print(hint, file=sys.stderr)
     exit_with(built.exit_code)
-
-
-@task(
-    again="Also run the tests that have passed already.",
-    bucket=_BUCKET,
-    instance_type="Test on this type. May be repeated. Default: the smallest that fits.",
-    jobs="How many guests or instances to run at once. Default: one a processor.",
-    max_instances="Refuse to launch more than this in all. Default: 16.",
-    max_minutes="How long an instance may live. Default: 30.",
-    on="Where to run: vm (the default) or ec2.",
-    region=_REGION,
-    spot="Use spot instances.",
-    subnet="A subnet with a route to S3. May be repeated. Default: those of the default VPC.",
-)
-def smoke(
-    context: Context,
-    matrix: str = "",
-    out: str = "dist",
-    cache: str = "",
-    os: list[str] | None = None,
-    driver: list[str] | None = None,
-    on: str = "",
-    again: bool = False,
-    region: str = "",
-    bucket: str = "",
-    subnet: list[str] | None = None,
-    instance_type: list[str] | None = None,
-    spot: bool = False,
-    max_instances: str = "",
-    max_minutes: str = "",
-    dry_run: bool = False,
-    jobs: str = "",
-    json: bool = False,
-) -> None:
-    """Run each built pair in a VM or on cloud GPUs, and add the evidence to the manifest."""
-    # Imported here: boto3 would double the start-up of every other task.
-    from pipeline.cli.smoke import run_smoke
-
-    session = Session.open(matrix, out, cache)
-    flags = {"on": on, "region": region, "bucket": bucket, "subnet": subnet, "spot": spot}
-    caps = {
-        "instance_type": instance_type,
-        "max_instances": max_instances,
-        "max_minutes": max_minutes,
-    }
-    settings, selection = (
-        with_flags(session.project.matrix.smoke, flags | caps),
-        (os or (), driver or ()),
-    )
-    is_dry = dry_run or context.config.run.dry
-    exit_with(
-        run_smoke(
-            session, settings, selection, jobs=jobs, again=again, dry_run=is_dry, as_json=json
-        )
-    )
-
-
-@task(
-    all="Also remove what has not expired, which ends any test that is running.",
-    bucket=_BUCKET,
-    region=_REGION,
-)
-def sweep(
-    context: Context,
-    matrix: str = "",
-    region: str = "",
-    bucket: str = "",
-    all: bool = False,
-    dry_run: bool = False,
-    json: bool = False,
-) -> None:
-    """Remove the instances, AMIs, snapshots and objects of tests, once they have expired."""
-    from pipeline.cli.smoke import run_sweep
-
-    defaults = Session.open(matrix, "dist", "").project.matrix.smoke
-    settings = with_flags(defaults, {"region": region, "bucket": bucket})
-    is_dry = dry_run or context.config.run.dry
-    exit_with(run_sweep(settings, everything=all, dry_run=is_dry, as_json=json))
-
-
-def test(context: Context, fast: bool = False, full: bool = False, only: str = "") -> None:
-    """Run the tests, with a real build and boot."""
-    refuse_dry(context)
-    if fast and full:
-        raise InputError("pass --fast or --full, not both")
-    marks = "" if full else "not real and not slow" if fast else "not full"
-    os.chdir(shipped.ROOT)
-    # An emulated guest keeps one processor busy. The full tests start several by themselves.
-    workers = () if full or only else ("--numprocesses=2", "--dist=loadgroup")
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", "-m", marks, "-k", only, *workers])
-
-
-if not shipped.IS_INSTALLED:
-    task(
-        fast="Leave out the real build and boot.",
-        full="Add the checks that are too long for CI.",
-        only="Only tests whose names match this pytest expression.",
-    )(test)

@@ -8,6 +8,7 @@ from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
 from pipeline.cli.session import Session
 from pipeline.model.errors import InputError
+from pipeline.remote.boot_keys import generate_boot_key
 from pipeline.remote.signing import generate_keys
 
 _WRITER = {
@@ -23,13 +24,16 @@ _EXPIRES = "The images' last day (YYYY-MM-DD), on which their AMIs are deprecate
 _OVERRIDE = "Do without the evidence, for this reason, which the manifest shows."
 
 
-@task(to="The folder for signing.key and signing.pub.")
-def keygen(context: Context, to: str = "") -> None:
+@task(
+    secure_boot="Make secure-boot.key and secure-boot.crt instead.",
+    to="The folder for signing.key and signing.pub.",
+)
+def keygen(context: Context, to: str = "", secure_boot: bool = False) -> None:
     """Make the key pair that signs manifests and installers."""
     refuse_dry(context)
     if not to:
         raise InputError("--to is missing", "Name a folder outside the store and version control.")
-    private, public = generate_keys(Path(to))
+    private, public = (generate_boot_key if secure_boot else generate_keys)(Path(to))
     print(f"wrote {private}, to keep secret, and {public}, to give to readers")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.node.driver.machine import Machine
-from pipeline.node.smoke import installer, system
+from pipeline.node.smoke import installer, secure_boot, system
 from pipeline.node.smoke.bootstrap import HOME, put
 from pipeline.node.smoke.cri import Container
 from pipeline.node.smoke.gpu import GpuTest, hardware_problem
@@ -37,7 +37,7 @@ def main() -> None:
         return
     try:
         for entry in request["installers"] if is_usable else ():
-            _check_installer(report, entry, request.get("gpu_count"))
+            _check_installer(report, entry, request)
     finally:
         _finish(report, request)
 
@@ -59,13 +59,15 @@ def _check_image(report: Report, request: dict[str, Any]) -> bool:
         report.check("system-after-reboot", partial(system.booted, request))
         return report.check("containerd-after-reboot", partial(system.containerd, edited=True))
     report.check("system", partial(system.booted, request))
+    if request["secure_boot"]:
+        report.check("secure-boot", secure_boot.enforced)
     return report.check("containerd", partial(system.containerd, edited=False)) and report.check(
         "containerd-after-gardener", system.edit_as_gardener_does
     )
 
 
-def _check_installer(report: Report, entry: dict[str, Any], gpu_count: int | None) -> None:
-    tag = entry["tag"]
+def _check_installer(report: Report, entry: dict[str, Any], request: dict[str, Any]) -> None:
+    tag, gpu_count = entry["tag"], request.get("gpu_count")
     report.subject = {"installer": tag}
     report.event("begin")
     if gpu_count and (problem := hardware_problem(Machine())):
@@ -79,12 +81,12 @@ def _check_installer(report: Report, entry: dict[str, Any], gpu_count: int | Non
                 report.subject = {"installer": tag, "module_type": kind}
                 GpuTest(report, entry, kind, gpu_count).run()
         else:
-            _check_without_gpu(report, tag, entry["module_types"])
+            _check_without_gpu(report, tag, entry["module_types"], request["secure_boot"])
     report.subject = {"installer": tag}
     report.event("end")
 
 
-def _check_without_gpu(report: Report, tag: str, module_types: list[str]) -> None:
+def _check_without_gpu(report: Report, tag: str, module_types: list[str], is_signed: bool) -> None:
     pods: list[Container] = []
 
     def start() -> str:
@@ -98,6 +100,9 @@ def _check_without_gpu(report: Report, tag: str, module_types: list[str]) -> Non
             for kind in module_types:
                 report.subject = {"installer": tag, "module_type": kind}
                 report.check("module", partial(installer.module_links, pods[0], kind))
+                if is_signed:
+                    refusal = partial(secure_boot.refuses_unsigned_module, pods[0], kind)
+                    report.check("unsigned-module", refusal)
 
 
 if __name__ == "__main__":

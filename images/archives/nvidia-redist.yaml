@@ -1,0 +1,1 @@
+url: https://developer.download.nvidia.com/compute/nvidia-driver/redist

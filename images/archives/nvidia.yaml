@@ -1,0 +1,1 @@
+url: https://us.download.nvidia.com

@@ -1,0 +1,143 @@
+"""Pins a driver's runfile, and the fabric manager of exactly its version."""
+
+import json
+from collections import deque
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pipeline.host.downloads import AbsentError, DownloadError
+from pipeline.host.mirrors import variable_for
+from pipeline.host.runfiles import MAX_BYTES, Runfile, redistributable
+from pipeline.host.workspace import Workspace
+from pipeline.model.catalog import VERSION, Runfiles
+from pipeline.model.errors import HostError, InputError
+from pipeline.model.lock import RUNFILE, Pin, Pins
+from pipeline.model.matrix import DriverRow
+from pipeline.model.naming import runfile_archive
+from pipeline.model.nested import at
+from pipeline.model.runfile import GPU_LIST, LICENCE
+from pipeline.model.versions import branch_of, numbers_of, starts_with
+from pipeline.node.gpus import ModuleType
+
+_PLATFORM = "linux-x86_64"
+_MAX_INDEX_BYTES = 16 << 20
+_NO_FABRIC = "Set `fabric_manager: false` on its row, if no node has NVSwitches."
+
+
+class NvidiaDownloads:
+    def __init__(self, workspace: Workspace, now: datetime) -> None:
+        self._workspace = workspace
+        self._now = now
+
+    def releases(self, runfiles: Runfiles, branch: str) -> list[str]:
+        """The branch's data centre releases, newest first."""
+        if not runfiles.releases:
+            return []
+        document = self._document(runfiles.releases.archive, runfiles.releases.path)
+        entries = at(document, branch, "driver_info") or ()
+        found = (at(entry, "release_version") for entry in entries)
+        versions = (v for v in found if isinstance(v, str) and starts_with(v, branch))
+        return sorted(set(versions), key=numbers_of, reverse=True)
+
+    def runfile(self, row: DriverRow, runfiles: Runfiles, types: tuple[ModuleType, ...]) -> Pin:
+        version = self._version(row, runfiles)
+        if row.runfile:
+            archive, paths = runfile_archive(row.version), [row.runfile.rpartition("/")[2]]
+        else:
+            archive, paths = runfiles.archive, [p.replace(VERSION, version) for p in runfiles.paths]
+        pin = self._pin(RUNFILE, version, archive, paths, row.sha256)
+        name = pin.path.rpartition("/")[2]
+        listing = Runfile(self._workspace.cache.blob_path(pin.sha256), name).listing(version)
+        for kind in (kind for kind in types if not listing.module_source(kind)):
+            raise InputError(f"{name} has no {kind} modules", "Name the others under `modules`.")
+        for place in sorted({GPU_LIST, LICENCE} - listing.user_space().keys()):
+            raise InputError(f"{name} has no {place.rpartition('/')[2]}", "Use 470 or later.")
+        return pin
+
+    def fabric(self, row: DriverRow, archive: str, version: str) -> Pins:
+        index = f"redistrib_{version}.json"
+        try:
+            document = self._document(archive, index)
+        except AbsentError:
+            document = {}
+        except HostError as error:
+            raise HostError(error.message, f"{error.hint} {_NO_FABRIC}") from None
+        if not at(document, "fabricmanager", _PLATFORM):
+            raise InputError(f"{archive} has no fabric manager for driver {version}", _NO_FABRIC)
+        if (found := at(document, "fabricmanager", "version")) != version:
+            raise InputError(
+                f"{index} offers fabric manager {found}, and driver {version} needs its own",
+                _NO_FABRIC,
+            )
+        pins = [self._listed(archive, document, "fabricmanager")]
+        if row.nvlsm:
+            path = f"nvlsm/{_PLATFORM}/nvlsm-{_PLATFORM}-{row.nvlsm}-archive.tar.xz"
+            pins.append(self._pin("nvlsm", row.nvlsm, archive, [path], None))
+        elif at(document, "nvlsm", _PLATFORM):
+            pins.append(self._listed(archive, document, "nvlsm"))
+        for pin in pins:
+            file = self._workspace.cache.blob_path(pin.sha256)
+            deque(redistributable(file, pin.path.rpartition("/")[2], pin.version), maxlen=0)
+        return tuple(pins)
+
+    def _version(self, row: DriverRow, runfiles: Runfiles) -> str:
+        if row.version != branch_of(row.version):
+            return row.version
+        if not (releases := self.releases(runfiles, row.version)):
+            raise InputError(
+                f"source {row.source} lists no release of branch {row.version}",
+                "Give the driver's full version.",
+            )
+        return releases[0]
+
+    def _listed(self, archive: str, document: Any, name: str) -> Pin:
+        path, sha256 = (str(at(document, name, _PLATFORM, k)) for k in ("relative_path", "sha256"))
+        return self._pin(name, str(at(document, name, "version")), archive, [path], sha256)
+
+    def _pin(
+        self, name: str, version: str, archive: str, paths: list[str], sha256: str | None
+    ) -> Pin:
+        workspace, causes = self._workspace, []
+        for path in paths:
+            try:
+                pin = Pin(
+                    name=name, version=version, archive=archive, path=path, size=0, sha256="0" * 64
+                )
+            except ValidationError:
+                raise HostError(
+                    f"{archive} lists {name} {version!r:.40} at {path!r:.200}"
+                ) from None
+            try:
+                blob = workspace.cache.add(self._download(archive, path, MAX_BYTES))
+            except AbsentError as error:
+                causes.append(error.message)
+                continue
+            if sha256 not in (None, blob.sha256):
+                raise InputError(
+                    f"{path} has the wrong hash: SHA-256 {blob.sha256}, where {sha256} is expected",
+                    "Check where the file came from, and the `sha256` of its row.",
+                )
+            return pin.model_copy(update=blob.model_dump())
+        raise InputError(
+            f"there is no {name} {version}: {'; '.join(causes)}", "Check its row in the matrix."
+        )
+
+    def _document(self, archive: str, path: str) -> Any:
+        try:
+            return json.loads(self._download(archive, path, _MAX_INDEX_BYTES).read_bytes())
+        except (ValueError, RecursionError):
+            raise HostError(f"{path} of {archive} is not JSON", _mirror_hint(archive)) from None
+
+    def _download(self, archive: str, path: str, limit: int) -> Path:
+        mirror = self._workspace.mirrors.for_locking(archive, self._now)
+        try:
+            return self._workspace.downloader.download(f"{mirror}/{path}", limit)
+        except DownloadError as error:
+            raise type(error)(error.message, _mirror_hint(archive)) from None
+
+
+def _mirror_hint(archive: str) -> str:
+    return f"Check the network, or name a mirror in {variable_for(archive)}."
