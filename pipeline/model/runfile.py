@@ -29,6 +29,7 @@ _UTILITIES = re.compile(
     r"|libnvidia-(ml|cfg|gpucomp|pkcs11-openssl3|sandboxutils)\.so.*"
 )
 _FOLDERS = {
+    "APPLICATION_PROFILE": "usr/share/nvidia",
     "CUDA_ICD": "etc/OpenCL/vendors",
     "NVIDIA_MODPROBE": "usr/bin",
     "SANDBOXUTILS_FILELIST_JSON": "usr/share/nvidia/files.d",
