@@ -22,10 +22,12 @@ def before_the_test(guest, *commands):
 
 @dataclass
 class SimulatedGpu:
-    """`files` go on top of the real installer. `plug_in` is a command for the guest."""
+    """`files` go on top of the real installer, and `fabric_files` give it the fabric's daemons.
+    `plug_in` is a command for the guest, and takes the parameters of fake_pci.c."""
 
     files: dict[str, bytes]
     plug_in: str
+    fabric_files: dict[str, bytes]
 
 
 def simulated_gpu(built, cache, folder):
@@ -43,8 +45,16 @@ def simulated_gpu(built, cache, folder):
             write={"/out": out},
             env={"KERNEL": kernel.release, "DRIVER_VERSION": installer["driver"]},
         ).run(["bash", "/source/build.sh"])
-    layer, module = out / "layer", base64.b64encode((out / "fake_pci.ko").read_bytes()).decode()
+    description = "usr/share/gpubake/installer.json"
+    with_fabric = json.loads((real / description).read_text())
+    with_fabric["fabric"] = ["fabricmanager", "nvlsm"]
+    module = base64.b64encode((out / "fake_pci.ko").read_bytes()).decode()
     return SimulatedGpu(
-        {str(p.relative_to(layer)): p.read_bytes() for p in layer.rglob("*") if p.is_file()},
+        _files_in(out / "layer"),
         f"echo {module} | base64 -d >/run/pci.ko && insmod /run/pci.ko",
+        _files_in(out / "fabric") | {description: json.dumps(with_fabric).encode()},
     )
+
+
+def _files_in(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -21,6 +21,7 @@ class Installer:
     module_types: tuple[ModuleType, ...]
     gpus: Mapping[str, Gpu]
     unsupported: Mapping[str, str]
+    fabric: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, machine: Machine) -> "Installer":
@@ -32,7 +33,12 @@ class Installer:
             types = tuple(sorted({*first.module_types, *entry["module_types"]}))
             gpus[first.pci_id] = Gpu(first.pci_id, first.name, types)
         return cls(
-            data["driver"], data["kernel"], tuple(data["module_types"]), gpus, data["unsupported"]
+            data["driver"],
+            data["kernel"],
+            tuple(data["module_types"]),
+            gpus,
+            data["unsupported"],
+            tuple(data.get("fabric", ())),
         )
 
     def name_of(self, device: PciDevice) -> str | None:

@@ -2,12 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, Literal
 
-from pipeline.node.driver import devices, driver_root, kmod, persistenced, state
+from pipeline.node.driver import devices, driver_root, fabric, kmod, persistenced, state
 from pipeline.node.driver.errors import DriverError, say
 from pipeline.node.driver.fit import (
     Installer,
@@ -16,7 +16,7 @@ from pipeline.node.driver.fit import (
     require_module_type,
 )
 from pipeline.node.driver.machine import LoadedDriver, Machine
-from pipeline.node.driver.stopping import Stop
+from pipeline.node.driver.stopping import Stop, StopRequested
 from pipeline.node.gpus import ModuleType
 
 Action = Literal["load", "adopt", "replace"]
@@ -27,21 +27,30 @@ def init(machine: Machine) -> None:
     installer = Installer.read(machine)
     require_kernel(installer, machine.kernel())
     kind = choose_module_type(installer, machine.gpus(), os.environ)
-    if machine.has_nvswitch():
-        say("warning: this node has NVSwitches, and without a fabric manager CUDA will not start")
+    plan = fabric.plan(machine, installer, os.environ)
 
-    with _modules(machine, installer, kind) as record:
+    with (
+        suppress(StopRequested),
+        _modules(machine, installer, kind, with_fabric=bool(plan)) as record,
+        ExitStack() as daemons,
+    ):
         try:
+            daemons.callback(persistenced.stop)
             persistenced.start()
+            wait: Callable[[], object] = stop.wait
+            if plan:
+                if record["busy"]:
+                    say("warning: a new fabric manager may end running jobs that use NVLink")
+                links = daemons.enter_context(fabric.running(machine, plan, stop))
+                record["registered_gpus"], wait = links.registered_gpus, links.watch
             seconds = round(time.monotonic() - began, 2)
             times = {"seconds_to_ready": seconds, "uptime_at_ready": machine.uptime()}
             state.write_record(record | times)
             state.mark_ready()
             say(f"driver {installer.driver} with {kind} modules is ready after {seconds} s")
-            stop.wait()
+            wait()
         finally:
             state.mark_stopped()
-            persistenced.stop()
 
 
 def probe(machine: Machine, kind: ModuleType) -> None:
@@ -61,17 +70,19 @@ def probe(machine: Machine, kind: ModuleType) -> None:
 def status(machine: Machine) -> dict[str, Any]:
     installer, loaded = Installer.read(machine), machine.loaded_driver()
     record = state.read_record(machine) if loaded else {}
+    is_ready = bool(loaded) and state.is_ready(machine)
     return {
         "driver": installer.driver,
         "kernel": installer.kernel,
         "module_types": installer.module_types,
         "loaded_driver": loaded and loaded.version,
         "module_type": loaded and loaded.module_type,
-        "ready": bool(loaded) and state.is_ready(machine),
+        "ready": is_ready,
         "adopted": record.get("adopted", False),
         "seconds_to_ready": record.get("seconds_to_ready"),
         "uptime_at_ready": record.get("uptime_at_ready"),
         "gpus": [asdict(gpu) | {"name": installer.name_of(gpu)} for gpu in machine.gpus()],
+        "fabric": fabric.status(machine, record, is_ready),
     }
 
 
@@ -93,13 +104,17 @@ def decide(machine: Machine, wanted: LoadedDriver, parameters: kmod.Parameters) 
 
 
 @contextmanager
-def _modules(machine: Machine, installer: Installer, kind: ModuleType) -> Iterator[dict[str, Any]]:
+def _modules(
+    machine: Machine, installer: Installer, kind: ModuleType, with_fabric: bool = False
+) -> Iterator[dict[str, Any]]:
     """The modules, device nodes and driver root. Every refusal comes before the first change."""
     parameters = kmod.read_parameters(machine)
     kmod.require_sound_modules(installer.kernel, kind)
     action = decide(machine, LoadedDriver(installer.driver, kind), parameters)
     driver_root.require_pod()
     with state.sole_installer():
+        if with_fabric:
+            fabric.require_no_other(machine)
         try:
             state.mark_starting()
             if action == "replace":
@@ -108,7 +123,11 @@ def _modules(machine: Machine, installer: Installer, kind: ModuleType) -> Iterat
             driver_root.mount()
             if "NVreg_EnableGpuFirmware=0" not in parameters["nvidia"]:
                 driver_root.offer_firmware()
-            record = {"parameters": parameters, "adopted": action == "adopt"}
+            record = {
+                "parameters": parameters,
+                "adopted": action == "adopt",
+                "busy": machine.is_in_use(),
+            }
             state.write_record(record)
             for module in kmod.CORE:
                 if not machine.is_loaded(module):

@@ -1,5 +1,6 @@
 """Reads the node from /sys and /proc. Nothing here changes it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from pipeline.node.gpus import NVIDIA_VENDOR_ID, ModuleType
 
 _GPU_CLASSES = ("0x0300", "0x0302")
 _NVSWITCH_CLASS = "0x0680"
+_MELLANOX = "0x15b3"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,21 @@ class Machine:
     def has_nvswitch(self) -> bool:
         return bool(self._nvidia_devices((_NVSWITCH_CLASS,)))
 
+    def bound_nvswitches(self) -> int:
+        return len(list(self.root.glob("proc/driver/nvidia-nvswitch/devices/*")))
+
+    def nvlink_bridges(self) -> list[str]:
+        """Only their product data tell them from network cards, and those need no driver."""
+        bridges = []
+        for path in self._devices(_MELLANOX):
+            with suppress(OSError):
+                if b"SW_MNG" in (path / "vpd").read_bytes():
+                    bridges.append(path.name)
+        return bridges
+
+    def fabric(self) -> str | None:
+        return "nvlink5" if self.nvlink_bridges() else "nvswitch" if self.has_nvswitch() else None
+
     def is_loaded(self, module: str) -> bool:
         return bool(self._of_module(module, "refcnt"))
 
@@ -67,9 +84,15 @@ class Machine:
     def _nvidia_devices(self, classes: tuple[str, ...]) -> list[PciDevice]:
         return [
             PciDevice(path.name, f"{NVIDIA_VENDOR_ID}:{int(self.read(path / 'device'), 16):04x}")
+            for path in self._devices(f"0x{NVIDIA_VENDOR_ID}")
+            if self.read(path / "class").startswith(classes)
+        ]
+
+    def _devices(self, vendor: str) -> list[Path]:
+        return [
+            path
             for path in sorted(self.root.glob("sys/bus/pci/devices/*"))
-            if self.read(path / "vendor") == f"0x{NVIDIA_VENDOR_ID}"
-            and self.read(path / "class").startswith(classes)
+            if self.read(path / "vendor") == vendor
             # Passed through to a virtual machine.
             and (path / "driver").resolve().name != "vfio-pci"
         ]

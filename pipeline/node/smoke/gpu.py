@@ -74,12 +74,22 @@ class GpuTest:
         pod.run("sh", "-c", "test -f /sys/module/nvidia/refcnt && nvidia-smi")
         status: dict[str, Any] = json.loads(pod.run("nvidia-driver", "status", "--json"))
         require(status["module_type"] == self._kind, f"it loaded {status['module_type']} modules")
+        if hardware := Machine().fabric():
+            # An older installer does not report it.
+            fabric = status.get("fabric") or {}
+            require(
+                fabric.get("ready"),
+                f"the {hardware} fabric is not ready, so CUDA cannot start: {pod.output()}",
+            )
         return status
 
     def _ready(self) -> str:
         status = self._start()
         self._report.event("ready", uptime=status["uptime_at_ready"])
-        return f"ready {status['seconds_to_ready']} s after its start"
+        detail = f"ready {status['seconds_to_ready']} s after its start"
+        if fabric := status.get("fabric"):
+            detail += f", with {' and '.join(fabric['daemons'])} on the {fabric['hardware']} fabric"
+        return detail
 
     def _gpus_seen_by(self, container: Container) -> str:
         query = ("nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader")
