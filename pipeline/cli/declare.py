@@ -8,6 +8,7 @@ from invoke.context import Context
 from invoke.tasks import Task
 
 from pipeline.cli.outcome import reporting_errors
+from pipeline.cli.runner import with_runner
 from pipeline.model.errors import InputError
 
 Body = Callable[..., None]
@@ -27,16 +28,21 @@ _SHARED_HELP = {
     "out": "The output folder. Default: dist.",
     "public_key": "Refuse a manifest that this key has not signed. May be repeated.",
     "registry": "The repository of the installers. Default: the one that the manifest names.",
+    "runner": "native, or docker for a builder container. Default: $GPUBAKE_RUNNER, else native.",
 }
+
+# These get --runner.
+_NEED_HOST_TOOLS = ("build", "doctor", "export_feature", "lock", "smoke", "update")
 
 
 def task(**help_by_flag: str) -> Callable[[Body], Body]:
     """A parameter of type `list[str] | None` is a flag that may be repeated."""
 
     def declare(body: Body) -> Body:
-        flags = list(inspect.signature(body).parameters.values())[1:]
+        run = with_runner(body) if body.__name__ in _NEED_HOST_TOOLS else body
+        flags = list(inspect.signature(run).parameters.values())[1:]
         declared: Task[Body] = Task(
-            reporting_errors()(body),
+            reporting_errors()(run),
             help={flag.name: (_SHARED_HELP | help_by_flag)[flag.name] for flag in flags},
             iterable=[flag.name for flag in flags if flag.annotation == list[str] | None],
             auto_shortflags=False,

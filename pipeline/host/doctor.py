@@ -21,6 +21,7 @@ _TEST_PROGRAMS = {
     "qemu-system-x86_64": "qemu-system-x86",
     "skopeo": "skopeo",
 }
+_USE_DOCKER = "Pass --runner docker, or set GPUBAKE_RUNNER=docker, to work in a Debian container."
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -51,8 +52,9 @@ def examine(cache: Path, mirrors: Mirrors) -> list[Finding]:
 def _essentials() -> Iterator[Finding]:
     machine = f"{platform.system()} on {platform.machine()}"
     needed = _PROGRAMS | ({"newuidmap": "uidmap"} if os.geteuid() else {})
+    fix = _USE_DOCKER if platform.machine() == "x86_64" else "Use an amd64 Linux host."
     findings = [
-        Finding("machine", machine == "Linux on x86_64", machine, "Use an amd64 Linux host."),
+        Finding("machine", machine == "Linux on x86_64", machine, fix),
         *(_program(name, package, required=True) for name, package in needed.items()),
     ]
     yield from findings
@@ -63,7 +65,12 @@ def _essentials() -> Iterator[Finding]:
 def _program(name: str, package: str, *, required: bool) -> Finding:
     path = shutil.which(name, path=SYSTEM_PATH)
     missing = "not installed" if required else "not installed; `build` does not need it"
-    return Finding(name, bool(path), path or missing, f"sudo apt-get install {package}", required)
+    fix = f"sudo apt-get install {package}" if _has_apt() else _USE_DOCKER
+    return Finding(name, bool(path), path or missing, fix, required)
+
+
+def _has_apt() -> bool:
+    return bool(shutil.which("apt-get") or shutil.which("apt-get", path=SYSTEM_PATH))
 
 
 def _sandbox() -> Finding:

@@ -1,0 +1,160 @@
+"""The host's settings, in the form in which a builder container is handed them."""
+
+import configparser
+import io
+import os
+import re
+import shlex
+import ssl
+import sys
+import tarfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+import platformdirs
+
+from pipeline.host.mirrors import Mirrors, variable_for
+
+# A tmpfs in the container, where the files of a handover are unpacked.
+FOLDER = "/run/gpubake"
+
+_PROXIES = re.compile(r"(?i:(http|https|all|no)_proxy)")
+_TASK_VARIABLES = re.compile(r"(GPUBAKE|AWS)_\w+|GO(PROXY|SUMDB|NOSUMDB|INSECURE)|CI", re.A)
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+# Only where packages come from. Others, such as `user`, would break the builder's install.
+_PIP_OPTIONS = (
+    *("INDEX_URL", "EXTRA_INDEX_URL", "NO_INDEX", "FIND_LINKS", "TRUSTED_HOST", "PROXY"),
+    *("CERT", "CLIENT_CERT", "TIMEOUT", "DEFAULT_TIMEOUT", "RETRIES"),
+)
+
+
+@dataclass
+class Handover:
+    env: dict[str, str] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    # What the settings name and a copy would not do for, such as a token that is renewed.
+    read: list[Path] = field(default_factory=list)
+    write: list[Path] = field(default_factory=list)
+
+    def copy(self, variable: str, file: str | Path | None) -> None:
+        """Point a variable at a copy of a file, if there is such a file."""
+        self.env.pop(variable, None)
+        if content := _content(file):
+            self.files[variable] = content
+            self.env[variable] = f"{FOLDER}/{variable}"
+
+    def pack(self, job: bytes, values: Mapping[str, object], words: Sequence[str] = ()) -> bytes:
+        """What supervise.sh reads. The job finds all but the files in settings.sh."""
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in self.env.items()]
+        lines += [f"{name}={shlex.quote(str(value))}" for name, value in values.items()]
+        settings = os.fsencode("\n".join([*lines, f"set -- {shlex.join(words)}\n"]))
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as archive:
+            for name, content in (self.files | {"job.sh": job, "settings.sh": settings}).items():
+                entry = tarfile.TarInfo(name)
+                entry.size = len(content)
+                archive.addfile(entry, io.BytesIO(content))
+        return b"%d\n%s" % (buffer.tell(), buffer.getvalue())
+
+
+def for_setup(mirrors: Mirrors) -> Handover:
+    """What apt and pip need, and no more."""
+    handover = _network(mirrors)
+    for name in ("debian", "debian-security"):
+        if url := mirrors.live(name):
+            handover.env[variable_for(name)] = url
+    own = _content(os.environ.get("SSL_CERT_FILE"))
+    handover.files["authorities.pem"] = b"\n".join(filter(None, (_system_bundle(), own)))
+    handover.env |= (pip := _pip_settings())
+    for variable in ("PIP_CERT", "PIP_CLIENT_CERT"):
+        handover.copy(variable, pip.get(variable))
+    for variable in ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"):
+        places = [unquote(place.removeprefix("file://")) for place in pip.get(variable, "").split()]
+        handover.read += [Path(place) for place in places if place.startswith("/")]
+    handover.copy("NETRC", _netrc())
+    return handover
+
+
+def for_task(mirrors: Mirrors) -> Handover:
+    handover = _network(mirrors)
+    inherited = _matching(_TASK_VARIABLES)
+    handover.env = inherited | handover.env | {"HOME": str(Path.home()), "LANG": "C.UTF-8"}
+    # The builder has apt sources of its own, and these come before them.
+    for name, archive in mirrors.archives.items():
+        if archive.apt_label and (url := mirrors.live(name)):
+            handover.env[variable_for(name)] = url
+    handover.files["system.pem"] = _system_bundle()
+    for variable in _BUNDLE_VARIABLES:
+        handover.copy(variable, os.environ.get(variable))
+    handover.copy("GOENV", os.environ.get("GOENV") or platformdirs.user_config_path("go") / "env")
+    handover.copy("NETRC", _netrc())
+    named = (value for name, value in inherited.items() if name.endswith("_FILE"))
+    handover.read += [path for path in map(expanded, named) if os.path.isfile(path)]  # noqa: PTH113
+    # boto3 keeps renewed tokens there.
+    handover.write.append(Path.home() / ".aws")
+    return handover
+
+
+def expanded(text: str | Path) -> Path:
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
+
+
+def _network(mirrors: Mirrors) -> Handover:
+    proxies = mirrors.apt_proxies.items()
+    apt = "".join(f'Acquire::{scheme}::Proxy "{url}";\n' for scheme, url in proxies)
+    return Handover(_matching(_PROXIES), {"apt.conf": apt.encode()})
+
+
+def _matching(pattern: re.Pattern[str]) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if pattern.fullmatch(name)}
+
+
+def _system_bundle() -> bytes:
+    places = (*_SYSTEM_BUNDLES, ssl.get_default_verify_paths().openssl_cafile)
+    return next(filter(None, map(_content, places)), b"")
+
+
+def _netrc() -> str:
+    return os.environ.get("NETRC") or "~/.netrc"
+
+
+def _content(file: str | Path | None) -> bytes:
+    with suppress(OSError):
+        return expanded(file).read_bytes() if file else b""
+    return b""
+
+
+def _pip_settings() -> dict[str, str]:
+    """Read without pip, which an installed gpubake may not have."""
+    parser = configparser.RawConfigParser()
+    for file in _pip_files():
+        # pip itself names the fault in such a file, at its next use.
+        with suppress(configparser.Error, UnicodeDecodeError):
+            parser.read(file)
+    found = {
+        f"PIP_{key.upper().replace('-', '_')}": " ".join(value.split())
+        for section in ("global", "install")
+        if parser.has_section(section)
+        for key, value in parser.items(section)
+    } | dict(os.environ)
+    return {name: found[name] for option in _PIP_OPTIONS if (name := f"PIP_{option}") in found}
+
+
+def _pip_files() -> Iterable[Path]:
+    """In pip's order: the later ones win."""
+    named = os.environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    system = [platformdirs.site_config_path("pip"), Path("/etc")]
+    user = [Path.home() / ".pip", Path.home() / ".config/pip", platformdirs.user_config_path("pip")]
+    folders = [*system, *([] if named and Path(named).exists() else user), Path(sys.prefix)]
+    return [*(folder / "pip.conf" for folder in folders), *([Path(named)] if named else [])]
