@@ -22,7 +22,7 @@ LABEL = "gpubake.builder"
 
 Sink = Callable[[bytes], object]
 
-# Both filters forbid user namespaces and mounts in them. No capability is added.
+# Both filters forbid user namespaces and mounts in them.
 _UNFILTERED = ("seccomp=unconfined", "apparmor=unconfined")
 _FRAME = struct.Struct(">BxxxL")
 _STDOUT = 1
@@ -87,6 +87,8 @@ def started(
 ) -> Iterator[Container]:
     config = engine.create_host_config(
         auto_remove=True,
+        # newuidmap needs it. The task itself has no capability unless the user is root.
+        cap_add=["SYS_ADMIN"] if sandboxes else [],
         devices=list(devices),
         log_config=LogConfig(type="none"),
         mounts=[

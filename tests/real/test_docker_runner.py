@@ -28,12 +28,22 @@ pytestmark = [
 
 USER = 54321
 SECRET = "not-for-the-image"
-# The packages and a checkout may lie where only root can go, so the user comes in late.
+# Python may lie where only root can go. The mounts are this process's own.
 _AS_A_USER = f"""
-import encodings.idna, os, pipeline.cli.program, pipeline.cli.docker_runner
-os.setgroups([os.stat(os.environ["DOCKER_HOST"][7:]).st_gid]), os.setgid({USER}), os.setuid({USER})
-pipeline.cli.program.main()
+mount --bind "$1" "$0/python"
+mount --bind "$2" "$0/packages"
+shift 2
+export HOME="$0/home" LD_LIBRARY_PATH="$0/python/lib" PYTHONPATH="$0/checkout:$0/packages"
+exec setpriv --reuid {USER} --regid {USER} --groups "$(stat -c %g "${{DOCKER_HOST#unix://}}")" \\
+    "$0/python/bin/python{sysconfig.get_python_version()}" "$@"
 """
+
+
+def as_a_user(folder):
+    for name in ("python", "packages"):
+        (folder / name).mkdir(exist_ok=True)
+    places = (folder, sys.base_prefix, sysconfig.get_path("purelib"))
+    return ("unshare", "--mount", "sh", "-ec", _AS_A_USER, *places)
 
 
 class Runner:
@@ -48,9 +58,9 @@ class Runner:
             "PYTHONPATH": str(REPOSITORY),
         }
 
-    def start(self, folder, *arguments, python=("-m", "pipeline.cli"), **env):
+    def start(self, folder, *arguments, python=(sys.executable,), **env):
         return subprocess.Popen(
-            [sys.executable, *python, *map(str, arguments)],
+            [*python, "-m", "pipeline.cli", *map(str, arguments)],
             cwd=folder,
             env=self.env | {"GPUBAKE_CACHE": str(folder / "cache")} | env,
             stdout=subprocess.PIPE,
@@ -99,8 +109,7 @@ def test_a_user_gets_the_native_digests(runner, quickstart, shared_cache, open_f
         os.chown(path, USER, USER)
 
     flags = ("--matrix", "../project/matrix.yaml", "--out", open_folder / "dist", "--cache", cache)
-    env = {"PYTHONPATH": str(open_folder / "checkout"), "HOME": str(open_folder / "home")}
-    done = runner.run(work, "build", *flags, "--json", python=("-c", _AS_A_USER), **env)
+    done = runner.run(work, "build", *flags, "--json", python=as_a_user(open_folder))
 
     assert done.returncode == 0, done.stderr
     built = Build(open_folder, done.returncode, done.stderr, 0)
