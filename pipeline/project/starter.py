@@ -1,19 +1,82 @@
-"""The files that `init` writes."""
+"""The files that `init` writes: all of them or none, and never over another."""
 
+import filecmp
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.host.files import write_file
-from pipeline.model.errors import InputError
+from pipeline.host.files import replacing
+from pipeline.model.errors import HostError, InputError, raise_all
+from pipeline.model.peer_import import import_versions
 from pipeline.project import shipped
 from pipeline.project.load import DEFAULT_MATRIX
-from pipeline.project.reading import shown
+from pipeline.project.reading import read_document, shown
+
+WORKFLOWS = shipped.IMAGES / "workflows"
 
 
-def write_starter(folder: Path) -> Path:
-    path = folder / DEFAULT_MATRIX
-    for existing in (path, path.with_suffix(".yml")):
-        if existing.exists() or existing.is_symlink():
-            raise InputError(f"{shown(existing)} exists already", "Edit it, or move it away first.")
-    write_file(folder / shipped.SCHEMA.name, shipped.SCHEMA.read_text())
-    write_file(path, shipped.QUICKSTART.read_text())
-    return path
+@dataclass(frozen=True)
+class Started:
+    matrix: Path | None
+    workflows: tuple[Path, ...]
+    notes: tuple[str, ...]
+
+
+def write_starter(folder: Path, versions: Path | None = None, *, workflow: bool = False) -> Started:
+    """`versions` is gardenlinux-nvidia-installer's file, to make the matrix from."""
+    matrix, schema = folder / DEFAULT_MATRIX, folder / shipped.SCHEMA.name
+    matrices = list(filter(_is_taken, (matrix, matrix.with_suffix(".yml"))))
+    workflows = _workflows(folder) if workflow else {}
+    wants_matrix = bool(versions) or not (workflow and matrices)
+    raise_all(
+        InputError(f"{shown(path)} exists already", "Edit it, or move it away first.")
+        for path in [*(matrices if wants_matrix else ()), *filter(_is_taken, workflows)]
+    )
+
+    files: dict[Path, bytes] = {}
+    notes: list[str] = []
+    if versions:
+        imported = import_versions(read_document(versions))
+        files[matrix] = imported.text.encode()
+        notes += imported.notes
+    elif wants_matrix:
+        files[matrix] = shipped.QUICKSTART.read_bytes()
+    if wants_matrix and not _is_taken(schema):
+        files[schema] = shipped.SCHEMA.read_bytes()
+    elif wants_matrix and not (schema.is_file() and filecmp.cmp(schema, shipped.SCHEMA)):
+        notes.append(f"{shown(schema)} is kept, and is not this release's")
+    _write_all(files | workflows)
+    return Started(matrix if wants_matrix else None, tuple(workflows), tuple(notes))
+
+
+def _is_taken(path: Path) -> bool:
+    return path.exists() or path.is_symlink()
+
+
+def _workflows(folder: Path) -> dict[Path, bytes]:
+    sources = sorted(filter(Path.is_file, WORKFLOWS.rglob("*")))
+    if not sources:
+        raise HostError(f"{WORKFLOWS} has no workflows", "Install gpubake again.")
+    target = folder / ".github" / "workflows"
+    return {target / source.relative_to(WORKFLOWS): source.read_bytes() for source in sources}
+
+
+def _write_all(files: Mapping[Path, bytes]) -> None:
+    with ExitStack() as undo:
+        for path, content in files.items():
+            for parent in reversed(path.parents):
+                if _is_taken(parent) and not parent.is_dir():
+                    raise InputError(f"{shown(parent)} is not a folder", "Move it away first.")
+                if not parent.exists():
+                    parent.mkdir()
+                    undo.callback(_remove_if_empty, parent)
+            with replacing(path) as partial:
+                partial.write_bytes(content)
+            undo.callback(path.unlink)
+        undo.pop_all()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

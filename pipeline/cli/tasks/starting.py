@@ -9,17 +9,27 @@ from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
 from pipeline.cli.session import Session
 from pipeline.host.doctor import examine
-from pipeline.model.errors import HostError
+from pipeline.model.errors import HostError, InputError
 from pipeline.project.reading import shown
 from pipeline.project.starter import write_starter
 
 
-@task()
-def init(context: Context) -> None:
+@task(
+    from_="gardenlinux-nvidia-installer's versions.yaml, to make the matrix from.",
+    workflow="Also write GitHub workflows into .github/workflows. Beside a matrix, only those.",
+)
+def init(context: Context, from_: str | None = None, workflow: bool = False) -> None:
     """Write matrix.yaml, and its schema for editors, in the current folder."""
     refuse_dry(context)
-    path = write_starter(Path.cwd())
-    print(f"wrote {shown(path)}; edit it, then run `gpubake plan` and `gpubake build`")
+    if from_ == "":
+        raise InputError("--from is empty", "Give it the path of a versions.yaml.")
+    started = write_starter(Path.cwd(), Path(from_) if from_ else None, workflow=workflow)
+    for note in started.notes:
+        print(f"note: {note}")
+    for path in started.workflows:
+        print(f"wrote {shown(path)}")
+    if matrix := started.matrix:
+        print(f"wrote {shown(matrix)}; edit it, then run `gpubake plan` and `gpubake build`")
 
 
 @task()

@@ -1,0 +1,81 @@
+"""What `init` writes, and that it writes all of it or nothing."""
+
+import errno
+from pathlib import Path
+
+import pytest
+
+from tests.support.files import write
+
+TEMPLATES = {"build.yml": b"name: build\r\n", "update.yml": b"run: ${{ x }}\n"}
+WORKFLOWS = {f".github/workflows/{name}": content for name, content in TEMPLATES.items()}
+VERSIONS = """\
+os_versions: [1877.10]
+kernel_flavour: [cloud]
+cpu_arch: [amd64, arm64]
+nvidia_drivers: [580.95.05]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _templates(tmp_path, monkeypatch):
+    write(tmp_path / "templates", TEMPLATES)
+    write(tmp_path, {"versions.yaml": VERSIONS, "broken.yaml": "os_versions: [1877.10]"})
+    monkeypatch.setattr("pipeline.project.starter.WORKFLOWS", tmp_path / "templates")
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_an_import_with_workflows(gpubake, here):
+    run = gpubake("init", "--from", "../versions.yaml", "--workflow")
+    assert (run.code, "versions.yaml:3: arm64 is left out" in run.out) == (0, True)
+    files = contents(here)
+    assert b"'1877.10'" in files.pop("matrix.yaml")
+    assert files.pop("matrix.schema.json")
+    assert files == WORKFLOWS
+
+
+@pytest.mark.parametrize("name", ["matrix.yaml", "matrix.yml"])
+def test_beside_a_matrix_only_the_workflows_are_written(gpubake, here, name):
+    mine = {name: b"mine", ".github/workflows/other.yml": b"mine"}
+    write(here, mine)
+    assert gpubake("init", "--workflow").code == 0
+    assert contents(here) == mine | WORKFLOWS
+
+
+@pytest.mark.parametrize(
+    ("existing", "flags", "message"),
+    [
+        (".github/workflows/update.yml", ["--workflow"], "update.yml exists already"),
+        (".github", ["--workflow"], ".github is not a folder"),
+        ("matrix.yaml", ["--workflow", "--from", "../versions.yaml"], "matrix.yaml exists"),
+        ("other", ["--workflow", "--from", "../broken.yaml"], "`cpu_arch` is missing"),
+        ("other", ["--from", "absent.yaml"], "cannot read absent.yaml"),
+        ("other", ["--from", ""], "--from is empty"),
+    ],
+)
+def test_a_refusal_leaves_the_folder_as_it_was(gpubake, here, existing, flags, message):
+    write(here, {existing: "mine"})
+    run = gpubake("init", *flags)
+    assert (run.code, message in run.err) == (2, True), run.err
+    assert contents(here) == {existing: b"mine"}
+
+
+def test_a_schema_that_is_there_is_kept(gpubake, here):
+    write(here, {"matrix.schema.json": "mine"})
+    assert "matrix.schema.json is kept" in gpubake("init").out
+    assert (here / "matrix.schema.json").read_text() == "mine"
+
+
+def test_a_full_disk_leaves_nothing(gpubake, here, monkeypatch):
+    write_bytes = Path.write_bytes
+
+    def filling(path, content):
+        write_bytes(path, content)
+        if "update.yml" in path.name:
+            raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(Path, "write_bytes", filling)
+    assert (gpubake("init", "--workflow").code, list(here.iterdir())) == (3, [])
