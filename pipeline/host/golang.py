@@ -9,12 +9,18 @@ import platformdirs
 
 from pipeline.host import process
 from pipeline.host.sandbox import Sandbox
+from pipeline.model.errors import HostError
 
 _SETTINGS = ("GOPROXY", "GOSUMDB", "GONOSUMDB", "GOINSECURE")
 
 
 def go_sandbox(root: Path, write: Mapping[str, Path], *, network: bool) -> Sandbox:
-    (go_root,) = (root / "usr/lib").glob("go-*")
+    go_root = next((root / "usr/lib").glob("go-*"), None)
+    if not go_root:
+        raise HostError(
+            "the base's Go packages have no /usr/lib/go-*",
+            "Name a suite with Debian's Go in its `go_repositories`.",
+        )
     env = {
         "PATH": f"/{go_root.relative_to(root)}/bin:/usr/bin",
         "GOENV": "/go.env",

@@ -58,9 +58,13 @@ class AptIndex:
         return process.run(["apt-cache", "pkgnames", "--", prefix], env=self._env).split()
 
     def versions(self, package: str) -> list[str]:
-        table = process.run(["apt-cache", "madison", "--", package], env=self._env)
+        return [version for name, version in self.offers([package]) if name == package]
+
+    def offers(self, packages: Sequence[str]) -> list[tuple[str, str]]:
+        """Each version of these packages, as a name and a version."""
+        table = process.run(["apt-cache", "madison", "--", *packages], env=self._env)
         rows = ([cell.strip() for cell in row.split("|")] for row in table.splitlines())
-        return list(dict.fromkeys(row[1] for row in rows if row[0] == package))
+        return list(dict.fromkeys((row[0], row[1]) for row in rows if len(row) > 1))
 
     def upstream_versions(self, package: str) -> dict[str, str]:
         """For each upstream version, the newest package of it."""
@@ -121,6 +125,7 @@ class Apt:
         self._folder = folder
         self._now = now
         self._indexes: dict[Path, AptIndex] = {}
+        self._failures: dict[Path, HostError] = {}
         (folder / "lists" / "partial").mkdir(parents=True)
         (folder / "empty").mkdir()
         (folder / "status").write_text(_INSTALLED)
@@ -128,10 +133,16 @@ class Apt:
     def index(self, repositories: Iterable[Repository], arch: str) -> AptIndex:
         repositories = tuple(repositories)
         folder = self._folder / digest_of([arch, *map(str, repositories)])[:16]
+        if folder in self._failures:
+            raise self._failures[folder]
         if folder not in self._indexes:
             suites = ", ".join(r.archive if r.suite == "./" else r.suite for r in repositories)
             with activity(self._workspace.progress, f"read the indexes of {suites}"):
-                self._indexes[folder] = self._open(folder, repositories, arch, suites)
+                try:
+                    self._indexes[folder] = self._open(folder, repositories, arch, suites)
+                except HostError as error:
+                    self._failures[folder] = error
+                    raise
         return self._indexes[folder]
 
     def _open(
@@ -139,7 +150,7 @@ class Apt:
     ) -> AptIndex:
         mirrors = self._workspace.mirrors
         urls = {r.archive: mirrors.for_locking(r.archive, self._now) for r in repositories}
-        (folder / "archives" / "partial").mkdir(parents=True)
+        (folder / "archives" / "partial").mkdir(parents=True, exist_ok=True)
         stanzas = [self._stanza(r, urls[r.archive], arch) for r in repositories]
         (folder / "locked.sources").write_text("\n".join(stanzas))
         settings = {

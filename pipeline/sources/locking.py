@@ -1,9 +1,11 @@
 """Brings a lock up to date with its matrix. Sections that still hold are kept as they are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from pipeline.host.files import plainly_named
@@ -28,12 +30,19 @@ _ESSENTIAL = ("?essential", "apt", "mawk")
 
 
 def resolve(project: Project, previous: Lock, workspace: Workspace) -> Lock:
+    with open_apt(workspace) as (apt, now):
+        return Resolver(project, previous, workspace, apt, now).run()
+
+
+@contextmanager
+def open_apt(workspace: Workspace) -> Iterator[tuple[Apt, datetime]]:
+    """One view of the archives, and the time that it is of."""
     now = datetime.now(UTC).replace(microsecond=0)
     with workspace.folder() as folder, plainly_named(folder) as plain:
-        return _Resolver(project, previous, workspace, Apt(workspace, plain, now), now).run()
+        yield Apt(workspace, plain, now), now
 
 
-class _Resolver:
+class Resolver:
     def __init__(
         self, project: Project, previous: Lock, workspace: Workspace, apt: Apt, now: datetime
     ) -> None:
@@ -142,20 +151,27 @@ class _Resolver:
             index = self.apt.index([packaged.repository], arch)
             pins = toolkit.pin_packages(index, packaged.names, self.project.toolkit(row))
             return {"go": (), "modules": (), "packages": pins}
+        go, root = self.go(row, arch)
+        modules = toolkit.pin_modules(self.workspace, root, self.project.toolkit(row))
+        return {"go": go, "modules": modules}
+
+    def go(self, row: OsRow, arch: str) -> tuple[Pins, Path]:
+        """The packages that build this row's toolkit, and their root."""
         base = self.project.bases[self.project.toolkit_base(row)]
         index = self.apt.index(base.repositories + base.go_repositories, arch)
         go = index.closure([toolkit.newest_go(index), *self.project.toolsets.toolkit_build])
-        mirrors = self.workspace.mirrors
-        root = self.workspace.root(go, lambda pin: [mirrors.for_locking(pin.archive, self.now)])
-        modules = toolkit.pin_modules(self.workspace, root, self.project.toolkit(row))
-        return {"go": go, "modules": modules}
+        locate = self.workspace.mirrors.for_locking
+        return go, self.workspace.root(go, lambda pin: [locate(pin.archive, self.now)])
 
     def _driver(self, row: DriverRow, arch: str) -> Fields:
         project = self.project
         runfiles = project.runfiles(row)
-        fields = self._runfile(row, runfiles) if runfiles else self._packaged_driver(row, arch)
-        base = self._index(project.sources[row.source].base, arch)
-        return fields | {"base": base.closure(project.installer_packages(row))}
+        fields = self._runfile(row, runfiles) if runfiles else self.packaged_driver(row, arch)
+        return fields | {"base": self.installer_base(row, arch)}
+
+    def installer_base(self, row: DriverRow, arch: str) -> Pins:
+        base = self._index(self.project.sources[row.source].base, arch)
+        return base.closure(self.project.installer_packages(row))
 
     def _runfile(self, row: DriverRow, runfiles: Runfiles) -> Fields:
         project, nvidia = self.project, NvidiaDownloads(self.workspace, self.now)
@@ -170,7 +186,7 @@ class _Resolver:
             "fabric": nvidia.fabric(row, archive, pin.version) if archive else (),
         }
 
-    def _packaged_driver(self, row: DriverRow, arch: str) -> Fields:
+    def packaged_driver(self, row: DriverRow, arch: str) -> Fields:
         project = self.project
         packages = project.driver_packages(row)
         index = self.apt.index(project.driver_repositories(row), arch)

@@ -38,6 +38,20 @@ def newest_go(index: AptIndex) -> str:
     return max(names, key=lambda name: numbers_of(name.removeprefix("golang-")))
 
 
+def module_versions(workspace: Workspace, go_root: Path) -> list[str]:
+    """The releases of the toolkit's module. Go itself leaves out those that were retracted."""
+    with workspace.folder() as work:
+        go = go_sandbox(go_root, {"/work": work}, network=True)
+        try:
+            listing = go.run(["go", "list", "-m", "-versions", GO_MODULE])
+        except CommandError as error:
+            raise HostError(
+                f"cannot list the toolkit's versions: {without_credentials(error.message)}",
+                "Check the network and GOPROXY.",
+            ) from None
+    return [word[1:] for word in listing.split() if re.fullmatch(r"v[0-9.]+", word)]
+
+
 def pin_modules(workspace: Workspace, go_root: Path, version: str) -> Pins:
     """Go downloads them, checking its checksum database and go.sum. They stay in the cache."""
     with workspace.folder() as work:

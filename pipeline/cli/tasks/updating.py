@@ -1,0 +1,61 @@
+"""The task that finds newer kernels, drivers, toolkits and security fixes."""
+
+import sys
+from datetime import UTC, datetime
+
+from invoke.context import Context
+
+from pipeline.cli.declare import task
+from pipeline.cli.display import print_json
+from pipeline.cli.outcome import exit_with
+from pipeline.cli.session import Session
+from pipeline.cli.update_report import report
+from pipeline.cli.update_summary import summary
+from pipeline.host.files import exclusive
+from pipeline.model.lock import Lock
+from pipeline.model.matrix_edit import edited
+from pipeline.project.load import find_matrix
+from pipeline.project.reading import read_bytes, shown
+from pipeline.project.rewrite import replace_together, require_editable, snapshot
+from pipeline.sources.updating import find_updates
+
+
+@task(dry_run="Print the summary, and write neither the matrix nor the lock.")
+def update(
+    context: Context,
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    jobs: str = "",
+    dry_run: bool = False,
+    json: bool = False,
+) -> None:
+    """Add rows for newer kernels, drivers, toolkits and security fixes, and print a summary."""
+    path, dry_run = find_matrix(matrix), dry_run or bool(context.config.run.dry)
+    if not dry_run:
+        require_editable(path)
+    with exclusive(path):
+        content = read_bytes(path)
+        session = Session.open(matrix, out, cache)
+        old = {path: content, **snapshot(session.lock_path)}
+        locked = session.current_lock()
+        with session.workspace(jobs) as workspace:
+            before, found = find_updates(session.project, locked or Lock(), workspace)
+        today = datetime.now(UTC).date()
+        result = report(session.project, locked and before, found, session.cache, today)
+        if result["changed"]:
+            content = edited(shown(path), content, found.project.matrix, found.os + found.drivers)
+            newline = "\r\n" if b"\r\n" in (old[session.lock_path] or b"") else "\n"
+            lock = found.lock.render().replace("\n", newline).encode()
+            if not dry_run:
+                replace_together(old, {session.lock_path: lock, path: content})
+    result = {"matrix": shown(path), "lock": shown(session.lock_path), "dry_run": dry_run} | result
+    for problem in found.problems:
+        print(f"warning: {problem.subject} was not checked: {problem.error}", file=sys.stderr)
+    if json:
+        print_json(result)
+    else:
+        print(summary(result), end="")
+    # A pull request shows what was not checked. Without one, only a failed run would be noticed.
+    if not result["changed"]:
+        exit_with(max((problem.error.exit_code for problem in found.problems), default=0))

@@ -1,0 +1,66 @@
+"""What `update` found."""
+
+from dataclasses import dataclass
+
+from pipeline.model.errors import GpubakeError
+from pipeline.model.lock import Lock
+from pipeline.model.matrix import DriverRow, OsRow
+from pipeline.model.project import Project
+from pipeline.node.gpus import Gpu
+
+
+@dataclass(frozen=True, order=True)
+class Move:
+    name: str
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
+class NewOs:
+    row: OsRow
+    follows: OsRow
+    kernels: tuple[Move, ...]
+    toolkit: Move | None
+    security: tuple[Move, ...]
+    other_packages: tuple[Move, ...]
+
+
+@dataclass(frozen=True)
+class NewDriver:
+    row: DriverRow
+    follows: DriverRow
+    # Both None if the two GPU lists could not be compared.
+    gained: tuple[Gpu, ...] | None
+    lost: tuple[Gpu, ...] | None
+
+
+@dataclass(frozen=True)
+class NewRevision:
+    row: DriverRow
+    version: str
+    packaging: tuple[Move, ...]
+    security: tuple[Move, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    subject: str
+    error: GpubakeError
+
+
+@dataclass(frozen=True)
+class Update:
+    """The project and the lock as they are to be. New rows come after the old ones."""
+
+    project: Project
+    lock: Lock
+    os: tuple[NewOs, ...]
+    drivers: tuple[NewDriver, ...]
+    revisions: tuple[NewRevision, ...]
+    notes: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+    @property
+    def changes_matrix(self) -> bool:
+        return bool(self.os or self.drivers or self.revisions)
