@@ -1,6 +1,7 @@
 # The clouds' GPU machines. `types` lists a family's types by their number of GPUs. The PCI id is
 # that of the model's name in gpus.yaml, and was not read from a machine. `nvswitch` applies to the
-# types with several GPUs, which need a fabric manager.
+# types with several GPUs, which need a fabric manager, and with `nvlink5` also nvlsm. `bios_only`,
+# for a family or some of its types, rules out a Secure Boot image. It is known for AWS only.
 
 # From EC2's DescribeInstanceTypes as moto records it; p2, p3 and g3, which are retired, from the
 # cluster autoscaler's table (1.28). Among types of one size, `smoke` tries families in this order.
@@ -11,6 +12,7 @@ aws:
       1: [g4dn.xlarge, g4dn.2xlarge, g4dn.4xlarge, g4dn.8xlarge, g4dn.16xlarge]
       4: [g4dn.12xlarge]
       8: [g4dn.metal]
+    bios_only: [g4dn.metal]
   g6:  # L4
     pci_id: "10de:27b8"
     types:
@@ -36,6 +38,7 @@ aws:
       2: [g7.12xlarge]
       4: [g7.24xlarge]
       8: [g7.48xlarge, g7.metal]
+    bios_only: [g7.metal]
   g7e:  # RTX PRO 6000
     pci_id: "10de:2bb5"
     types:
@@ -52,10 +55,12 @@ aws:
   p4d:  # A100, 40 GB
     pci_id: "10de:20b0"
     nvswitch: true
+    bios_only: true
     types: {8: [p4d.24xlarge]}
   p4de:  # A100, 80 GB
     pci_id: "10de:20b2"
     nvswitch: true
+    bios_only: true
     types: {8: [p4de.24xlarge]}
   p5:  # H100
     pci_id: "10de:2330"
@@ -72,22 +77,28 @@ aws:
   p6-b200:  # B200
     pci_id: "10de:2901"
     nvswitch: true
+    nvlink5: true
     types: {8: [p6-b200.48xlarge]}
   p6-b300:  # B300
     pci_id: "10de:3182"
     nvswitch: true
+    nvlink5: true
     types: {8: [p6-b300.48xlarge]}
   p3:  # V100, 16 GB
     pci_id: "10de:1db1"
+    bios_only: true
     types: {1: [p3.2xlarge], 4: [p3.8xlarge], 8: [p3.16xlarge]}
   g3:  # M60
     pci_id: "10de:13f2"
+    bios_only: true
     types: {1: [g3.4xlarge], 2: [g3.8xlarge], 4: [g3.16xlarge]}
   g3s:  # M60
     pci_id: "10de:13f2"
+    bios_only: true
     types: {1: [g3s.xlarge]}
   p2:  # K80
     pci_id: "10de:102d"
+    bios_only: true
     types: {1: [p2.xlarge], 8: [p2.8xlarge], 16: [p2.16xlarge]}
   g5g:  # T4G
     pci_id: "10de:1eb4"
@@ -147,6 +158,7 @@ gcp:
   a4:  # B200
     pci_id: "10de:2901"
     nvswitch: true
+    nvlink5: true
     types: {8: [a4-highgpu-8g]}
 
 # Counts from the cluster autoscaler's table (1.28 and later); models from the names of the series.

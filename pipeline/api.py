@@ -45,15 +45,22 @@ _MAX_NAMES = 64
 
 @dataclass(frozen=True)
 class Answer:
-    """`image`, `installer` and `evidence` are the manifest's own entries."""
+    """`image`, `installer` and `evidence` are the manifest's own entries.
+
+    `image` is None where the nodes run a stock one, which the last four fields describe.
+    """
 
     driver: str
     module_type: ModuleType
-    image: Image
+    image: Image | None
     installer: Installer
     channel: Channel | None
     evidence: tuple[Evidence, ...]
     warnings: tuple[str, ...]
+    os_version: str
+    flavor: str
+    kernel: str
+    kernel_digest: str | None
 
 
 def load_manifest(location: _Path, public_keys: _Path | Iterable[_Path] = ()) -> Manifest:
@@ -106,6 +113,10 @@ def resolve(
         target.pair.channel,
         found.evidence,
         found.warnings,
+        target.pair.os_version,
+        target.pair.flavor,
+        target.pair.kernel,
+        target.pair.kernel_digest,
     )
 
 

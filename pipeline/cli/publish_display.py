@@ -13,13 +13,15 @@ def show_change(
     manifest: Manifest, pairs: Sequence[tuple[Target, str | None]], courier: Courier, as_json: bool
 ) -> None:
     """Each pair comes with a remark. Its channel is the manifest's."""
-    channels = {(pair.image, pair.installer): pair.channel for pair in manifest.pairs}
+    channels = {pair.ids: pair.channel for pair in manifest.pairs}
     rows = [
         {
-            "image": t.image.id,
+            "image": t.pair.image,
             "installer": t.installer.id,
             "channel": channels.get(t.ids),
             "note": note,
+            "os_version": t.pair.os_version,
+            "flavor": t.pair.flavor,
         }
         for t, note in pairs
     ]
@@ -35,7 +37,10 @@ def show_change(
             }
         )
         return
-    print_table(("IMAGE", "INSTALLER", "CHANNEL", "NOTE"), (row.values() for row in rows))
+    print_table(
+        ("IMAGE", "INSTALLER", "CHANNEL", "NOTE"),
+        ((*t.ids, channels.get(t.ids), note) for t, note in pairs),
+    )
     print()
     if courier.dry_run and actions:
         print_table(("WOULD", "WHAT", "WHERE"), ((a.verb, a.subject, a.place) for a in actions))

@@ -15,7 +15,7 @@ from pipeline.cli.session import Session
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import Manifest, Subject
 from pipeline.model.publish import PublishSettings
-from pipeline.model.targets import Target, targets_of
+from pipeline.model.targets import Target, built_targets, images_of, targets_of
 from pipeline.model.versions import starts_with
 from pipeline.pools.report import render_html
 from pipeline.project.dist import Dist
@@ -60,7 +60,11 @@ class Writer:
             and (not os_versions or pair.os_version in os_versions)
             and (not drivers or any(starts_with(pair.driver, version) for version in drivers))
         ]
-        chosen = targets_of(built, os_versions, drivers)
+        # A scheduled build holds just what the store lacked, which may be nothing that built.
+        is_narrowed = os_versions or drivers
+        chosen = targets_of(built, os_versions, drivers) if is_narrowed else built_targets(built)
+        if expires and chosen and not images_of(chosen):
+            raise _no_image_to_expire()
         wish = Wish(built.name, chosen, gaps, _override(override), _day(expires))
         with self._ledger() as ledger:
             release = Release(ledger, dist, self.settings, wish)
@@ -110,7 +114,9 @@ class Writer:
             after = channels.withdraw(
                 manifest, chosen, covers, why, successor.strip() or None, now()
             )
-            ended = channels.images_out_of_service(after) & {target.image.id for target in chosen}
+            ended = channels.nodes_out_of_service(after) & {target.pair.node for target in chosen}
+            if day and not images_of(chosen):
+                raise _no_image_to_expire()
             if day and not ended:
                 raise InputError(
                     "--expires is for an image, and each of these keeps a driver in service",
@@ -176,6 +182,10 @@ class Writer:
             supply = Supply(scratch, [FolderStore(self.session.out), store], progress)
             courier = Courier(supply, progress, dry_run=self.dry_run)
             yield Ledger(store, keys, trusted, courier, render_html)
+
+
+def _no_image_to_expire() -> InputError:
+    return InputError("--expires is for an image, and these pairs have none", "Leave the flag out.")
 
 
 def _override(text: str | None) -> str | None:

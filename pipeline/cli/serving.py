@@ -19,20 +19,23 @@ from pipeline.project.reading import shown
 def show_answer(answer: Answer, repository: Repository | None, as_json: bool) -> None:
     image, installer = answer.image, answer.installer
     reference = f"{repository.reference}:{installer.tag}@{installer.digest}" if repository else None
+    amis = image.amis if image else {}
     if as_json:
         print_json(
             {
                 "driver": answer.driver,
                 "module_type": answer.module_type,
-                "image": image.id,
+                "image": image and image.id,
                 "installer": installer.id,
                 "evidence": [run.model_dump(mode="json") for run in answer.evidence],
                 "warnings": answer.warnings,
-                "os_version": image.os_version,
-                "kernel": image.kernel,
+                "os_version": answer.os_version,
+                "flavor": answer.flavor,
+                "kernel": answer.kernel,
+                "kernel_digest": answer.kernel_digest,
                 "channel": answer.channel,
-                "amis": image.amis,
-                "image_digest": image.digest,
+                "amis": amis,
+                "image_digest": image and image.digest,
                 "installer_digest": installer.digest,
                 "installer_reference": reference,
             }
@@ -41,8 +44,8 @@ def show_answer(answer: Answer, repository: Repository | None, as_json: bool) ->
     lines = {
         "driver": installer.version,
         "modules": answer.module_type,
-        "image": image.id,
-        "AMIs": ", ".join(f"{region} {ami}" for region, ami in sorted(image.amis.items())),
+        "image": image.id if image else f"stock {answer.os_version}, with kernel {answer.kernel}",
+        "AMIs": ", ".join(f"{region} {ami}" for region, ami in sorted(amis.items())),
         "installer": reference or installer.tag,
         "channel": answer.channel or "not published",
         "evidence": ", ".join(dict.fromkeys(map(_summary, answer.evidence))) or "none",
@@ -73,6 +76,7 @@ def show_configuration(
             {"pools": pools, "mig_strategy": strategy, "files": written, "warnings": warnings}
         )
         return
+    pools = [pool | {"image": pool["image"] or f"stock {pool['os_version']}"} for pool in pools]
     columns = ("name", "machine", "image", "driver", "module_type")
     print_table(
         ("POOL", "MACHINE", "IMAGE", "DRIVER", "MODULES", "A NODE OFFERS"),

@@ -18,6 +18,7 @@ from pipeline.remote import sweep
 from pipeline.remote.aws import Aws
 from pipeline.remote.staging import Staging
 from pipeline.smoke.ec2 import Ec2Plan, Ec2Test, plan_ec2
+from pipeline.smoke.evidence import distinct
 from pipeline.smoke.junit import render_junit
 from pipeline.smoke.vm import pending_in_vm, smoke_in_vms
 
@@ -37,7 +38,9 @@ def run_smoke(
     if settings.on == "vm":
         pending = targets if again else pending_in_vm(targets)
         notes = [f"{len(targets) - len(pending)} pairs have passed already"] * (pending != targets)
-        launches = [_launch(t, kind, []) for t in pending for kind in t.installer.module_types]
+        launches = [
+            _launch(t, kind, []) for t in distinct(pending) for kind in t.installer.module_types
+        ]
     else:
         if not settings.bucket:
             raise InputError(
@@ -100,8 +103,9 @@ def run_sweep(settings: SmokeSettings, *, everything: bool, dry_run: bool, as_js
 
 
 def _launch(target: Target, kind: str, instance_types: list[str]) -> dict[str, Any]:
-    subject = {"image": target.image.id, "driver": target.pair.driver, "module_type": kind}
-    return {**subject, "instance_types": instance_types}
+    subject = {"image": target.pair.image, "driver": target.pair.driver, "module_type": kind}
+    guest = {"guest": target.guest.id} if target.guest else {}
+    return {**subject, **guest, "instance_types": instance_types}
 
 
 def _launches(plan: Ec2Plan) -> list[dict[str, Any]]:
@@ -113,7 +117,7 @@ def _show_launches(launches: list[dict[str, Any]], as_json: bool) -> None:
         print_json({"launches": launches})
         return
     rows = (
-        (x["image"], x["driver"], x["module_type"], ", ".join(x["instance_types"]))
+        (x["image"] or x["guest"], x["driver"], x["module_type"], ", ".join(x["instance_types"]))
         for x in launches
     )
     print_table(("IMAGE", "DRIVER", "MODULES", "INSTANCE TYPES, IN ORDER"), rows)
@@ -131,13 +135,11 @@ def _show_evidence(
     print_table(
         ("IMAGE", "DRIVER", "MODULES", "LEVEL", "RESULT", "INSTANCE"),
         (
-            (t.image.id, t.pair.driver, e.module_type, e.level, e.result, e.instance_type)
+            (t.pair.node, t.pair.driver, e.module_type, e.level, e.result, e.instance_type)
             for t, e in runs
         ),
     )
-    names = {
-        (t.image.digest, t.installer.digest): f"{t.image.id} with {t.pair.driver}" for t in targets
-    }
+    names = {t.digests: f"{t.disk.id} with {t.pair.driver}" for t in targets}
     for entry in (entry for entry in new if entry.reason):
         name = names.get((entry.image_digest, entry.installer_digest))
         print(f"\n{name} {entry.module_type} {entry.result}: {entry.reason}")

@@ -1,9 +1,11 @@
 """The tables of GPUs and of the clouds' machines."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pipeline.model.catalog import PciId
 from pipeline.model.fields import Many, ModuleTypeName, Name, Written, shaped
+from pipeline.node.gpus import FabricPart
 
 Cloud = Literal["aws", "gcp", "azure"]
 CLOUDS: tuple[Cloud, ...] = ("aws", "gcp", "azure")
@@ -51,7 +53,24 @@ class InstanceFamily(Written):
     types: dict[int, tuple[str, ...]]
     arch: Literal["amd64", "arm64"] = "amd64"
     nvswitch: bool = False
+    nvlink5: bool = False
     needs_grid: bool = False
+    bios_only: bool | tuple[str, ...] = False
+
+    def fabric(self, gpus: int) -> tuple[FabricPart, ...]:
+        """What an installer needs for CUDA to start on its types with that many GPUs."""
+        if not self.nvswitch or gpus == 1:
+            return ()
+        return ("fabricmanager", "nvlsm") if self.nvlink5 else ("fabricmanager",)
+
+    def is_bios_only(self, name: str) -> bool:
+        return self.bios_only if isinstance(self.bios_only, bool) else name in self.bios_only
+
+
+def fabric_gap(needed: Sequence[FabricPart], held: Sequence[FabricPart]) -> str | None:
+    """What follows "the installer has", if it lacks a part."""
+    words = {"fabricmanager": "no fabric manager", "nvlsm": "no nvlsm, which NVLink 5 needs"}
+    return next((words[part] for part in needed if part not in held), None)
 
 
 class MachineTable(Written):

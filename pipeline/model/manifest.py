@@ -191,6 +191,20 @@ class Pair(Entry):
         return (self.os_version, self.flavor, self.arch, self.driver)
 
     @property
+    def is_stock(self) -> bool:
+        """An excluded pair has no digest to tell by, but no image's flavor is a bare `cloud`."""
+        return bool(self.kernel_digest) or (self.flavor == "cloud" and not self.image)
+
+    @property
+    def node(self) -> str:
+        """What its nodes run, by a name that is unique in the manifest."""
+        return self.image or _stock(self.os_version, self.flavor, self.arch)
+
+    @property
+    def ids(self) -> tuple[str, str | None]:
+        return self.node, self.installer
+
+    @property
     def artifacts(self) -> set[str | None]:
         return {self.image, self.guest, self.installer}
 
@@ -204,10 +218,21 @@ class Pruned(Entry):
 
 class WithdrawnPair(Entry):
     os_version: str
-    image: Tag
+    image: Tag | None
+    # In place of an image.
+    flavor: str | None = if_any()
+    arch: str | None = if_any()
     installer: Tag
     installer_version: str
     withdrawal: Withdrawal
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        return self.image or _stock(self.os_version, self.flavor, self.arch), self.installer
+
+
+def _stock(os_version: str, flavor: str | None, arch: str | None) -> str:
+    return f"stock {os_version} ({flavor}, {arch})"
 
 
 class Pruning(Entry):
@@ -221,7 +246,8 @@ class Pruning(Entry):
 class Manifest(Entry):
     """What gpubake built, what each pair was seen to do, and what is published."""
 
-    format: Literal[1] = Field(alias="schema")
+    # 2 is a store with pairs that have no image. A reader of 1 would skip them, or drop them.
+    format: Literal[1, 2] = Field(alias="schema")
     name: str
     serial: int | None = if_any()
     previous: Sha256 | None = if_any()

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline.model.errors import InputError, suggest
-from pipeline.model.manifest import Channel, Driver, Image, Installer, Manifest, Pair
+from pipeline.model.manifest import Channel, Driver, Guest, Image, Installer, Manifest, Pair
+from pipeline.model.naming import image_id
 from pipeline.model.versions import starts_with
 
 # From the least trusted to the most.
@@ -13,17 +14,36 @@ CHANNELS: tuple[Channel, ...] = ("deprecated", "preview", "supported")
 
 @dataclass(frozen=True)
 class Target:
+    """For stock nodes there is no `image`, and in an output folder a `guest` to test on."""
+
     pair: Pair
-    image: Image
+    image: Image | None
     installer: Installer
     driver: Driver
+    guest: Guest | None = None
 
     def __str__(self) -> str:
-        return f"{self.image.id} with {self.installer.version}"
+        return f"{self.pair.node} with {self.installer.version}"
 
     @property
     def ids(self) -> tuple[str, str]:
-        return self.image.id, self.installer.id
+        return self.pair.node, self.installer.id
+
+    @property
+    def digests(self) -> tuple[str, str]:
+        """What its evidence names. Stock nodes of several OS versions may share them."""
+        node = self.image.digest if self.image else self.pair.kernel_digest
+        assert node, "`built_targets` takes no other pair"
+        return node, self.installer.digest
+
+    @property
+    def disk(self) -> Image:
+        """What `smoke` boots."""
+        if disk := self.image or self.guest:
+            return disk
+        raise InputError(
+            f"{self} has no guest to boot", "Test the output folder of `gpubake build`."
+        )
 
     def has_driver(self, wanted: str) -> bool:
         """`wanted` is a branch, a full version, or one revision such as 550.163.01-r2."""
@@ -42,14 +62,35 @@ class Target:
 
 
 def built_targets(manifest: Manifest) -> list[Target]:
-    images = {image.id: image for image in manifest.disks}
+    images = {image.id: image for image in manifest.images}
+    guests = {guest.id: guest for guest in manifest.guests}
     installers = {installer.id: installer for installer in manifest.installers}
     tables = {driver.version: driver for driver in manifest.drivers}
     return [
-        Target(pair, images[disk], installers[pair.installer], tables[pair.driver])
+        Target(
+            pair,
+            images.get(pair.image or ""),
+            installers[pair.installer],
+            tables[pair.driver],
+            guests.get(pair.guest or ""),
+        )
         for pair in manifest.pairs
-        if pair.status == "built" and (disk := pair.image or pair.guest) and pair.installer
+        if pair.status == "built"
+        and (pair.image in images or pair.kernel_digest)
+        and pair.installer
     ]
+
+
+def stock_kernels(name: str, pairs: Iterable[Pair]) -> dict[str, Pair]:
+    """A built pair of each stock OS version and flavor, by the id that an image of it would have.
+
+    Its kernel is bound to that id, as an image's bytes are.
+    """
+    return {
+        image_id(name, pair.flavor, pair.arch, pair.os_version): pair
+        for pair in pairs
+        if pair.status == "built" and pair.kernel_digest
+    }
 
 
 def targets_of(
@@ -77,7 +118,7 @@ def targets_of(
 
 
 def images_of(targets: Iterable[Target]) -> list[Image]:
-    return list({target.image.id: target.image for target in targets}.values())
+    return list({target.image.id: target.image for target in targets if target.image}.values())
 
 
 def installers_of(targets: Iterable[Target]) -> list[Installer]:

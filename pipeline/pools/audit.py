@@ -146,7 +146,7 @@ def _group(group: Group, node: Identity, finding: Finding) -> GroupReport:
         driver=traits.wanted_driver or traits.loaded_driver,
         instance_type=traits.instance_type,
         gpu=names_of(node.request.all_gpus) or traits.product,
-        image=target.image.id if target else None,
+        image=target.pair.image if target else None,
         installer=target.installer.tag if target else None,
         module_type=finding.module_type,
         nodes=group.nodes,

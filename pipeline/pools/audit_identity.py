@@ -10,6 +10,7 @@ from pipeline.model.naming import image_id
 from pipeline.model.targets import Target, built_targets, installers_of
 from pipeline.model.versions import numbers_of, starts_with
 from pipeline.pools.audit_finding import Finding
+from pipeline.pools.audit_stock import is_its_release, running_on, stock_targets, wanted_tag
 from pipeline.pools.cluster import AUTODRIVER
 from pipeline.pools.fleet import Traits
 from pipeline.pools.hardware import Hardware
@@ -21,10 +22,17 @@ class Identity:
         self.traits = traits
         self.request = traits.hardware_in(hardware)
         self.has_gpu = traits.has_gpu or bool(self.request.all_gpus)
-        is_labelled = bool(traits.os_version) or traits.is_from_pools
-        self.is_adopted = is_labelled and traits.image_name in (None, manifest.name)
+        for_its_os = stock_targets(manifest, traits) if self.has_gpu else []
+        stock = [target.pair for target in running_on(for_its_os, traits)]
+        self.is_stock = bool(stock or (for_its_os and traits.wanted_driver))
+        is_labelled = bool(traits.os_version) or (traits.is_from_pools and not for_its_os)
+        self.is_adopted = self.is_stock or (
+            is_labelled and traits.image_name in (None, manifest.name)
+        )
         own = [pair for pair in manifest.pairs if traits.arch in ("", pair.arch)]
-        running = [pair for pair in own if self.is_adopted and self._may_run(pair)]
+        running = [p for p in own if self.is_adopted and not p.is_stock and self._may_run(p)]
+        if self.is_stock:
+            running = stock or [target.pair for target in for_its_os]
         self.flavors = self._likeliest({pair.flavor for pair in running or own})
         pairs = tuple(pair for pair in own if pair.flavor in self.flavors)
         self.manifest = manifest.model_copy(update={"pairs": pairs})
@@ -32,16 +40,20 @@ class Identity:
         self.images = [
             image
             for image in manifest.images
-            if self._may_run(image)
+            if not self.is_stock
+            and self._may_run(image)
             and image.flavor in self.flavors
             and traits.arch in ("", image.arch)
         ]
-        self.os_versions = sorted({image.os_version for image in self.images}, key=numbers_of)
+        entries: list[Image | Pair] = [*self.images, *stock]
+        self.os_versions = sorted({entry.os_version for entry in entries}, key=numbers_of)
 
     @property
     def os_version(self) -> str | None:
         """If it is one of the manifest's, and there is no doubt which."""
         inferred = self.os_versions[0] if len(self.os_versions) == 1 else None
+        if self.is_stock and self.traits.release and self.guesses():
+            return None
         return (self.traits.os_version or inferred) if self.is_adopted else None
 
     @property
@@ -58,7 +70,8 @@ class Identity:
     def picks_at_boot(self) -> bool:
         """`pools` names a driver for every other kind of node."""
         is_built_to = any(AUTODRIVER in features_of(flavor) for flavor in self.flavors)
-        return not self.traits.wanted_driver and (self.traits.is_from_pools or is_built_to)
+        can_pick = not self.is_stock and (self.traits.is_from_pools or is_built_to)
+        return can_pick and not self.traits.wanted_driver
 
     def has_driver(self, target: Target, driver: str) -> bool:
         """A pool's full version starts a tag, so it means revision 1 unless it names another."""
@@ -74,11 +87,17 @@ class Identity:
         if self.traits.os_version or not self.is_adopted:
             return []
         versions = " or ".join(self.os_versions)
+        if self.is_stock and self.traits.release:
+            if any(is_its_release(version, self.traits) for version in self.os_versions):
+                return []
+            return [f"the manifest lacks {self.traits.release}, which has the kernel of {versions}"]
         return [f"no label gives its OS version, and by its kernel that is {versions}"]
 
     def doubt(self) -> Finding | None:
         """Why its image is not in the manifest, although its labels say so."""
         traits, images = self.traits, self.images
+        if self.is_stock:
+            return None if self.os_versions else self._unserved()
         if not images and not traits.os_version:
             reason = f"no label gives its OS version, and no image has its kernel {traits.kernel}"
             return Finding("unknown", (reason.strip(),))
@@ -111,6 +130,16 @@ class Identity:
         gap = f"its driver {absent} is not from the manifest" if absent else None
         return [*self.images, *installers_of(chosen)], gap
 
+    def _unserved(self) -> Finding:
+        traits = self.traits
+        if not traits.kernel:
+            return Finding("unknown", ("it does not tell its kernel",))
+        reason = (
+            f"no installer is for its kernel: the operator asks for {wanted_tag(traits)}. Build "
+            f"and publish {traits.release or 'an OS version with that kernel'}"
+        )
+        return Finding("impossible", (reason,))
+
     def _may_run(self, entry: Pair | Image) -> bool:
         """Without Node Feature Discovery, only the kubelet's kernel hints at the OS version."""
         if self.traits.os_version:
@@ -124,7 +153,8 @@ class Identity:
 
         def score(flavor: str) -> tuple[int, bool]:
             features = set(features_of(flavor))
-            return len(signs & features), (AUTODRIVER in features) == picks
+            # A stock node on a cloud has the cloud kernel.
+            return len((signs | {"cloud"}) & features), (AUTODRIVER in features) == picks
 
         best = max(map(score, flavors), default=None)
         return [flavor for flavor in sorted(flavors) if score(flavor) == best]

@@ -5,10 +5,11 @@ from dataclasses import replace
 from datetime import date
 
 from pipeline.model.manifest import Channel
-from pipeline.model.targets import Target, images_of
+from pipeline.model.targets import Target
 from pipeline.model.versions import branch_of, numbers_of, starts_with
 from pipeline.pools.audit_finding import Finding, Status, worst
 from pipeline.pools.audit_identity import Identity
+from pipeline.pools.audit_stock import label_fault
 from pipeline.pools.fleet_verdict import Grade, verdict_of
 from pipeline.pools.refusal import refusal
 from pipeline.pools.request import Request
@@ -35,6 +36,8 @@ class Judge:
             loaded, wanted = traits.loaded_driver, traits.wanted_driver
             finding = finding.noting(f"{loaded} is loaded, and the pool asks for {wanted}")
         target = finding.target
+        if target and (fault := label_fault(target, traits)):
+            finding = finding.noting(fault, at_best="impossible")
         if target and not target.pair.withdrawal and not target.is_in(self._request.channel):
             return finding.noting(f"{target} is only in the {target.pair.channel} channel")
         return finding
@@ -57,7 +60,7 @@ class Judge:
         finding = replace(finding, reasons=(self._node.foreign(), *finding.reasons))
         # Today this node works. It is no upgrade if its jobs then stop.
         at_best: Status = "impossible" if os_version else "untested"
-        if finding.target and any(machine.has_nvswitch for machine in request.machines):
+        if finding.target and request.fabric_gap(finding.target):
             finding = finding.noting(at_best=at_best)
         return self._with_loss(finding, at_best)
 
@@ -102,11 +105,11 @@ class Judge:
         elif is_running or any(target.is_in(request.channel) for target in own):
             finding = Finding("no-gpu")
         else:
-            absence = f"{own[0].image.id} is not in the {request.channel} channel"
+            absence = f"{own[0].pair.node} is not in the {request.channel} channel"
             finding = Finding("impossible", (absence,))
         withdrawals = [target.pair.withdrawal for target in own if target.pair.withdrawal]
         if own and len(withdrawals) == len(own) and finding.status != "withdrawn":
-            reason = f"{images_of(own)[0].id} is withdrawn: {withdrawals[0].reason}"
+            reason = f"{own[0].pair.node} is withdrawn: {withdrawals[0].reason}"
             return finding.noting(reason, at_best="withdrawn")
         return finding
 

@@ -84,6 +84,8 @@ def _sightings(identity: Identity, query: PackageQuery, sboms: Sboms) -> Iterato
     if gap:
         told = loaded_driver(query, identity.traits.loaded_driver)
         yield told if told.status != "not-installed" else Sighting("unknown", (gap,))
+    if identity.is_stock and not query.is_of_the_driver:
+        yield Sighting("unknown", ("it runs a stock image, whose packages no SBOM here lists",))
     for artifact in artifacts:
         sighting = sboms.look_for(query, artifact)
         if sighting.status == "affected" and len(identity.os_versions) > 1:

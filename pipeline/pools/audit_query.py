@@ -8,12 +8,16 @@ from debian.debian_support import version_compare
 from pydantic import BaseModel
 
 from pipeline.model.errors import InputError
+from pipeline.model.lock import RUNFILE
 
 _NAME = re.compile(r"\s*([a-z0-9][a-z0-9.+_/~-]*)\s*(.*)", re.S)
 _VERSION = r"(?:[0-9]+:)?[0-9](?:[a-z0-9.+~-]*[a-z0-9.+~])?"
 _CLAUSE = re.compile(rf"\s*(<=|>=|==|!=|<<|>>|<|>|=|@|)\s*(?:v|go)?({_VERSION})\s*")
 _SPELLINGS = {"": "=", "==": "=", "@": "=", "<<": "<", ">>": ">"}
 _MAX_LENGTH = 300
+# NVIDIA's archives have shorter names than its packages, which is what advisories go by.
+_ALIASES = {"pkg:generic/fabricmanager": "nvidia-fabricmanager"}
+_DRIVER_PARTS = ("nvidia-driver", RUNFILE, "fabricmanager", "nvidia-fabricmanager", "nvlsm")
 
 
 class Component(BaseModel, frozen=True):
@@ -31,7 +35,8 @@ class Component(BaseModel, frozen=True):
         # The kernel comes from linux-signed-amd64, and its advisories name linux.
         sources += [re.sub(r"-signed(-\w+)?$", "", source) for source in sources]
         modules = re.findall(r"^pkg:golang/([^@]+)", address)
-        return {name.lower() for name in (self.name, *sources, *modules)}
+        alias = _ALIASES.get(address.partition("@")[0], self.name)
+        return {name.lower() for name in (self.name, alias, *sources, *modules)}
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,11 @@ class PackageQuery:
 
     def __str__(self) -> str:
         return self.name + ",".join(sign + bound for sign, bound in self.clauses)
+
+    @property
+    def is_of_the_driver(self) -> bool:
+        """Whether a node has it from its installer alone."""
+        return self.name in _DRIVER_PARTS
 
     def takes_in(self, component: Component) -> bool | None:
         """Whether its version is one of those asked for. None if it cannot be compared."""

@@ -1,6 +1,6 @@
 """A pools file against a manifest: all that the exporters need to know."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.model.errors import GpubakeError, InputError, raise_all
@@ -35,6 +35,7 @@ class Needs:
 
     features: tuple[str, ...] = ()
     provider: Provider | None = None
+    own_image: bool = False
 
     @property
     def picks_at_boot(self) -> bool:
@@ -63,6 +64,11 @@ class Served:
         return self.choice.resolution.target
 
     @property
+    def targets(self) -> tuple[Target, ...]:
+        """Also those of the OS versions that go."""
+        return self.target, *self.choice.earlier
+
+    @property
     def resource(self) -> str:
         """What its pods ask for."""
         return self.pool.resource or next(iter(self.resources))
@@ -79,6 +85,11 @@ class Cluster:
     @property
     def file(self) -> PoolsFile:
         return self.spec.file
+
+    @property
+    def is_stock(self) -> bool:
+        """All its pools are alike in this."""
+        return not self.pools[0].target.image
 
 
 class UnservedError(GpubakeError):
@@ -106,13 +117,14 @@ def plan_cluster(spec: Spec, source: Source, needs: Needs) -> Cluster:
     if refusals:
         raise UnservedError(refusals)
     raise_all(error for pool in served for error in _too_new_profiles(spec, pool))
+    _refuse_mixing(spec, served)
     return Cluster(spec, source, needs, strategy, tuple(served))
 
 
 def warnings_of(cluster: Cluster, pool: Served) -> Iterator[str]:
     yield from pool.choice.warnings
-    flavor = pool.target.pair.flavor
-    for feature in sorted(set(cluster.needs.features) - set(features_of(flavor))):
+    flavor, needed = pool.target.pair.flavor, () if cluster.is_stock else cluster.needs.features
+    for feature in sorted(set(needed) - set(features_of(flavor))):
         yield f"flavor {flavor} must include the {feature} feature, and does not name it"
     if AUTODRIVER in features_of(flavor) and not cluster.needs.picks_at_boot:
         yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
@@ -141,6 +153,7 @@ def _request(file: PoolsFile, source: Source, needs: Needs, shape: Shape) -> Req
         channel=source.channel,
         # The consumers that bring a provider all start from an AMI.
         cloud="aws" if needs.provider else None,
+        needs_image=needs.own_image,
     )
 
 
@@ -156,6 +169,14 @@ def _served(
         own[key] = labels.accelerator_value(shape.gpus[0])
     zones = tuple(dict.fromkeys(zone.lower() for zone in shape.pool.zones or file.zones))
     return Served(shape, choice, provider, own | labels.sharing_labels(shape), resources, zones)
+
+
+def _refuse_mixing(spec: Spec, pools: Sequence[Served]) -> None:
+    """The operator's toolkit is on for the whole cluster or off, and would replace an image's."""
+    kinds = {t.image is None: pool.name for pool in pools for t in pool.targets}
+    if len(kinds) > 1:
+        message = f"pool {kinds[True]} would run a stock image, and {kinds[False]} one of gpubake's"
+        raise spec.error((), message, "Set `flavor`: only stock nodes take the operator's toolkit.")
 
 
 def _too_new_profiles(spec: Spec, pool: Served) -> Iterator[InputError]:

@@ -23,10 +23,12 @@ class _Consumer:
 
 CONSUMERS = {
     "gpu-operator": _Consumer("gpu_operator", "serve the GPUs", Needs()),
-    "device-plugin": _Consumer("device_plugin", "serve the GPUs", Needs((AUTODRIVER,))),
+    "device-plugin": _Consumer(
+        "device_plugin", "serve the GPUs", Needs((AUTODRIVER,), own_image=True)
+    ),
     "gardener": _Consumer("gardener", "make the nodes", Needs(("gardener",), "gardener")),
-    "kops": _Consumer("kops", "make the nodes", Needs(("kops",), "aws")),
-    "karpenter": _Consumer("karpenter", "make the nodes", Needs((), "aws")),
+    "kops": _Consumer("kops", "make the nodes", Needs(("kops",), "aws", own_image=True)),
+    "karpenter": _Consumer("karpenter", "make the nodes", Needs((), "aws", own_image=True)),
     "cluster-autoscaler": _Consumer("autoscaler", "scale", Needs()),
 }
 
@@ -65,7 +67,8 @@ def configure(spec: Spec, source: Source, names: Sequence[str]) -> Configuration
     wanted = [CONSUMERS[name].needs for name in names]
     features = tuple(sorted(feature for needs in wanted for feature in needs.features))
     provider = next((needs.provider for needs in wanted if needs.provider), None)
-    cluster = plan_cluster(spec, source, Needs(features, provider))
+    own_image = any(needs.own_image for needs in wanted)
+    cluster = plan_cluster(spec, source, Needs(features, provider, own_image))
 
     shared, exports = common_files(cluster), {}
     warnings = [(pool.name, text) for pool in cluster.pools for text in warnings_of(cluster, pool)]

@@ -8,7 +8,7 @@ from pipeline.node import gpus as node
 from pipeline.node.driver.errors import DriverError
 from pipeline.node.driver.fit import Installer, choose_module_type
 from pipeline.node.driver.machine import PciDevice
-from pipeline.pools.hardware import Gpu, Hardware
+from pipeline.pools.hardware import Gpu, Hardware, Machine
 
 
 def module_types_of(target: Target, gpu: Gpu) -> tuple[node.ModuleType, ...]:
@@ -47,7 +47,7 @@ def gpu_misfit(target: Target, gpus: Sequence[Gpu]) -> str | None:
 
 def runs_of(target: Target, kind: node.ModuleType) -> tuple[Evidence, ...]:
     """The evidence that is about these very bytes and modules."""
-    subject = (target.image.digest, target.installer.digest, kind)
+    subject = (*target.digests, kind)
     return tuple(
         run
         for run in target.pair.evidence
@@ -61,6 +61,20 @@ def gpu_evidence(target: Target, gpu: Gpu, kind: node.ModuleType) -> Evidence | 
         if (run.level, run.result) == ("gpu", "passed") and any(
             tested == gpu or (gpu.architecture and tested.architecture == gpu.architecture)
             for tested in _tested_on(run)
+        ):
+            return run
+    return None
+
+
+def fabric_evidence(target: Target, machine: Machine, kind: node.ModuleType) -> Evidence | None:
+    """A passed run on NVSwitches of the same generation. One GPU never starts their daemons."""
+    for run in runs_of(target, kind):
+        tested = Hardware.shipped().find_machine(run.instance_type or "")
+        if (
+            (run.level, run.result) == ("gpu", "passed")
+            and tested
+            and (tested.fabric, tested.gpu.architecture)
+            == (machine.fabric, machine.gpu.architecture)
         ):
             return run
     return None

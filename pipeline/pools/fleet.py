@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.model.errors import InputError, suggest
+from pipeline.model.naming import os_tag
 from pipeline.pools.fleet_list import NodeObject
 from pipeline.pools.hardware import Hardware
-from pipeline.pools.labels import DRIVER, POOL
+from pipeline.pools.labels import DRIVER, GARDEN_LINUX, OS_ID, OS_VERSION_ID, POOL
 from pipeline.pools.request import Request
 
 # The first that a node has names its pool.
@@ -36,6 +37,9 @@ _ACCELERATOR_LABELS = (
 _FEATURE_LABELS = {"gardener": "worker.gardener.cloud/pool", "kops": "kops.k8s.io/instancegroup"}
 # Node Feature Discovery's. The device id is there only where it was configured to be.
 _PCI_LABEL = re.compile(r"feature\.node\.kubernetes\.io/pci-(030[02]_)?10de(?:_(\w{4}))?\.present")
+# The kubelet reports PRETTY_NAME.
+_GARDEN_LINUX = re.compile(r"Garden ?Linux(?: v?([0-9]+(?:\.[0-9]+)*))?", re.I)
+_DEBIAN = re.compile(r"Debian GNU/Linux ([0-9]+)", re.I)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,22 @@ class Traits:
     pci_ids: tuple[str, ...]
     wanted_driver: str | None
     loaded_driver: str | None
+    os_id_label: str | None
+    version_id_label: str | None
+
+    @property
+    def os_tag(self) -> str | None:
+        """How the tags of installers for its OS end."""
+        if self.os_id_label == GARDEN_LINUX or _GARDEN_LINUX.match(self.system):
+            return os_tag(GARDEN_LINUX, None)
+        if self.os_id_label and self.version_id_label:
+            return os_tag(self.os_id_label, self.version_id_label)
+        return os_tag("debian", match[1]) if (match := _DEBIAN.match(self.system)) else None
+
+    @property
+    def release(self) -> str | None:
+        """Garden Linux's. Debian does not tell its point release."""
+        return match[1] if (match := _GARDEN_LINUX.match(self.system)) else None
 
     def hardware_in(self, hardware: Hardware) -> Request:
         """What the node itself reported counts for more than what its type should have."""
@@ -128,6 +148,8 @@ def _traits(node: NodeObject) -> Traits:
         pci_ids=tuple(sorted(ids)),
         wanted_driver=wanted,
         loaded_driver=loaded,
+        os_id_label=labels.get(OS_ID.lower()),
+        version_id_label=labels.get(OS_VERSION_ID.lower()),
     )
 
 

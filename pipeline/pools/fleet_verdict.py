@@ -6,7 +6,7 @@ from enum import Enum
 
 from pipeline.model.manifest import Evidence
 from pipeline.model.targets import Target
-from pipeline.pools.fit import gpu_evidence, module_type_for
+from pipeline.pools.fit import fabric_evidence, gpu_evidence, module_type_for
 from pipeline.pools.request import Request
 
 
@@ -55,9 +55,12 @@ def verdict_of(target: Target, request: Request) -> Verdict:
     if failure := failure_of(near):
         return Verdict(Grade.BROKEN, failure)
     grade = grade_of([run for run in runs if run.level != "gpu"])
-    if any(machine.has_nvswitch for machine in request.machines):
-        return Verdict(grade, f"the {kind} modules fit, but there is no fabric manager")
-    if all(proofs := [gpu_evidence(target, gpu, kind) for gpu in gpus]):
+    if gap := request.fabric_gap(target):
+        return Verdict(grade, f"the {kind} modules fit, but there is {gap}")
+    switched = [fabric_evidence(target, m, kind) for m in request.machines if m.has_nvswitch]
+    if not all(switched):
+        return Verdict(grade, f"the {kind} modules fit, and never ran on such NVSwitches")
+    if all(proofs := [*switched, *(gpu_evidence(target, gpu, kind) for gpu in gpus)]):
         models = {str(run.gpu_model or run.instance_type) for run in proofs if run}
         return Verdict(Grade.GPU, f"the {kind} modules passed on {', '.join(sorted(models))}")
     return Verdict(grade, f"the {kind} modules fit, and never ran on such a GPU")
@@ -65,7 +68,7 @@ def verdict_of(target: Target, request: Request) -> Verdict:
 
 def last_runs(target: Target) -> tuple[Evidence, ...]:
     """The last result of each experiment on these very bytes, from the highest level down."""
-    digests = (target.image.digest, target.installer.digest)
+    digests = target.digests
     own = (r for r in target.pair.evidence if (r.image_digest, r.installer_digest) == digests)
     # A test that could not be made says nothing, so it hides no earlier result.
     in_order = sorted(own, key=lambda run: (run.result != "not-run", run.checks_version, run.time))

@@ -16,7 +16,7 @@ from pipeline.model.hardware import (
     Placement,
 )
 from pipeline.model.manifest import Manifest
-from pipeline.node.gpus import NVIDIA_VENDOR_ID
+from pipeline.node.gpus import NVIDIA_VENDOR_ID, FabricPart
 from pipeline.project import shipped
 from pipeline.project.reading import read_document
 
@@ -45,8 +45,13 @@ class Machine:
     gpu: Gpu
     gpu_count: int
     arch: str
-    has_nvswitch: bool
+    fabric: tuple[FabricPart, ...]
     needs_grid: bool
+    is_bios_only: bool
+
+    @property
+    def has_nvswitch(self) -> bool:
+        return bool(self.fabric)
 
 
 class Hardware:
@@ -67,8 +72,9 @@ class Hardware:
                 self._gpu(family.pci_id),
                 count,
                 family.arch,
-                family.nvswitch and count > 1,
+                family.fabric(count),
                 family.needs_grid,
+                family.is_bios_only(name),
             )
             for cloud in CLOUDS
             for family in getattr(_machine_table(), cloud).values()

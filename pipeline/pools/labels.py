@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pipeline.model import mig
 from pipeline.model.digests import sha256_of_bytes
 from pipeline.model.hardware import Cloud
+from pipeline.model.naming import os_tag
 from pipeline.model.pools import Provider
 from pipeline.pools.hardware import Gpu
 from pipeline.pools.shapes import GPU_RESOURCE, Shape
@@ -15,6 +16,11 @@ POOL = "gpubake/pool"
 DRIVER = "gpubake/driver"
 MIG_LAYOUT = "nvidia.com/mig.config"
 PLUGIN_CONFIG = "nvidia.com/device-plugin.config"
+# Node Feature Discovery's. The GPU Operator ends an installer's tag with their values.
+OS_ID = "feature.node.kubernetes.io/system-os_release.ID"
+OS_VERSION_ID = "feature.node.kubernetes.io/system-os_release.VERSION_ID"
+GARDEN_LINUX = "gardenlinux"
+GARDEN_LINUX_TAG = os_tag(GARDEN_LINUX, None)
 
 TAINT = {"key": GPU_RESOURCE, "value": "present", "effect": "NoSchedule"}
 TAINT_TEXT = "{key}={value}:{effect}".format_map(TAINT)

@@ -48,7 +48,7 @@ def stale_folders(configuration: Configuration, folder: Path) -> Iterator[Path]:
 def _choices(configuration: Configuration) -> dict[str, str]:
     cluster = configuration.cluster
     return {
-        pool.name: f"{pool.target.image.os_version} {pool.target.installer.version} "
+        pool.name: f"{pool.target.pair.os_version} {pool.target.installer.version} "
         + json.dumps([pool.resources, pool.shape.layouts])
         for pool in cluster.pools
     }

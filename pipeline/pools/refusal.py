@@ -1,18 +1,20 @@
 """Says why no pair fits, driver by driver, and what would."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from pipeline.model.catalog import DriverTables, Source
+from pipeline.model.catalog import BranchFacts, DriverTables, Source
 from pipeline.model.errors import GpubakeError
 from pipeline.model.manifest import Manifest, Pair
 from pipeline.model.targets import CHANNELS, Target, built_targets
 from pipeline.model.versions import branch_of, numbers_of, starts_with
-from pipeline.node.gpus import MODULE_TYPES
+from pipeline.node.gpus import MODULE_TYPES, ModuleType
 from pipeline.pools.fit import names_of
 from pipeline.pools.request import Request
 from pipeline.project import shipped
 from pipeline.project.reading import read_document
+
+_FIRST_OPEN = 515
 
 
 class NothingFits(GpubakeError):  # noqa: N818 - it reads as a sentence in `except`
@@ -67,6 +69,15 @@ def _most_trusted(targets: list[Target]) -> Target:
 def _image_advice(manifest: Manifest, request: Request) -> str:
     if not manifest.pairs:
         return "The manifest has no pair. Run `gpubake build`."
+    if request.needs_image and any(
+        pair.is_stock and replace(request, needs_image=False).takes_image_of(pair)
+        for pair in manifest.pairs
+    ):
+        return (
+            "These pairs are for stock nodes, and kops, karpenter and device-plugin need an image "
+            "of gpubake's. Use --for gpu-operator and give your nodes the labels in its "
+            "nodes.yaml, or build without `images: false`."
+        )
     for machine in request.machines:
         if all(pair.arch != machine.arch for pair in manifest.pairs):
             return f"{machine.name} is {machine.arch}, and the manifest has no such image."
@@ -95,6 +106,10 @@ def _advice(manifest: Manifest, targets: list[Target], request: Request) -> str:
         return (
             f"Take OS version {' or '.join(sorted(others, key=numbers_of))}, where a driver fits."
         )
+    if signed := [t for t in targets if not request.driver_misfit(t) and request.boot_misfit(t)]:
+        if any(machine.is_bios_only for machine in request.machines):
+            return "Take a type that has UEFI, or add an OS version built without `secure_boot`."
+        return f"Raise the `revision` of driver {signed[0].pair.driver}, and build it signed."
     unpinned = replace(request, driver=None)
     if others := {
         t.installer.version for t in usable if request.takes(t) and not unpinned.misfit(t)
@@ -129,8 +144,8 @@ def _driver_advice(manifest: Manifest, request: Request) -> str:
     if last and str(last) in facts and not request.is_met_by_cuda(facts[str(last)].max_cuda):
         return f"No driver can: branch {last} is the last for these GPUs. Ask for less CUDA."
     for path in sorted((shipped.IMAGES / "sources").glob("*.yaml")):
-        for branch, packages in read_document(path).validate(Source).branches.items():
-            usable = [kind for kind in kinds if kind in packages.modules]
+        for branch, offered in _offers(read_document(path).validate(Source), facts).items():
+            usable = [kind for kind in kinds if kind in offered]
             if (
                 usable
                 and (first or 0) <= int(branch) <= (last or int(branch))
@@ -150,6 +165,14 @@ def _driver_advice(manifest: Manifest, request: Request) -> str:
         f"Add a driver to the matrix's `drivers` whose table has {names_of(gpus)}{wanted}. "
         "No shipped source has one: define it under `sources`."
     )
+
+
+def _offers(source: Source, facts: Mapping[str, BranchFacts]) -> dict[str, Collection[ModuleType]]:
+    """The module types by branch. There is a runfile of each: the longest supported comes first."""
+    if not source.runfiles:
+        return {branch: packages.modules for branch, packages in source.branches.items()}
+    lasting = sorted(facts, key=lambda branch: facts[branch].end_of_life, reverse=True)
+    return {b: MODULE_TYPES if int(b) >= _FIRST_OPEN else ("proprietary",) for b in lasting}
 
 
 def _branch_advice(

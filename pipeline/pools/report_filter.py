@@ -18,6 +18,7 @@ from pipeline.pools.request import Request
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Support = dict[str, frozenset[tuple[str, str]]]
+_UNUSABLE = (Grade.MISFIT, Grade.WITHDRAWN, Grade.BROKEN)
 
 
 def filter_of(
@@ -40,7 +41,12 @@ def filter_of(
             shown = [_shown(target, general) for target in samples.values()]
             grades = Counter(g for n, (g, _) in enumerate(shown) for _ in range(weights[n]))
             listed = [_number(verdicts, verdict) for verdict in shown]
-            kinds.append({"summary": _summary(request, grades), "verdicts": listed})
+            lacking = sum(
+                weights[n]
+                for n, target in enumerate(samples.values())
+                if shown[n][0] not in _UNUSABLE and general.fabric_gap(target)
+            )
+            kinds.append({"summary": _summary(request, grades, lacking), "verdicts": listed})
         names.append((name, kind, gpu_name))
     table: dict[str, object] = {
         "names": names,
@@ -98,7 +104,7 @@ def _generalised(request: Request, support: _Support) -> tuple[Hashable, Request
         return gpus, request
     gpu = replace(gpus[0], name="this GPU", model="this GPU")
     machines = tuple(replace(machine, name="this type", gpu=gpu) for machine in request.machines)
-    kind = (*traits, *((m.arch, m.has_nvswitch, m.needs_grid) for m in machines))
+    kind = (*traits, *((m.arch, m.fabric, m.needs_grid, m.is_bios_only) for m in machines))
     return kind, Request((gpu,), machines)
 
 
@@ -109,8 +115,10 @@ def _profile(tile: Tile, target: Target) -> Hashable:
         + ((r.reason, r.checks) if r.result == "failed" else ())
         for r in tile.runs
     )
-    installer = target.installer
-    return installer.version, installer.module_types, installer.arch, tile.grade, repr(runs)
+    installer, image = target.installer, target.image
+    parts = (installer.version, installer.module_types, installer.fabric, installer.arch)
+    signers = (bool(image.certificate), image.signed_by, installer.signed_by) if image else None
+    return *parts, signers, tile.grade, repr(runs)
 
 
 def _shown(target: Target, request: Request) -> tuple[Grade, str | None]:
@@ -120,11 +128,14 @@ def _shown(target: Target, request: Request) -> tuple[Grade, str | None]:
     return verdict.grade, verdict.note
 
 
-def _summary(request: Request, grades: Counter[Grade]) -> str:
-    usable = grades.total() - sum(grades[g] for g in (Grade.MISFIT, Grade.WITHDRAWN, Grade.BROKEN))
+def _summary(request: Request, grades: Counter[Grade], lacking: int) -> str:
+    """`lacking` counts the pairs that fit, but cannot start the machine's NVSwitches."""
+    usable = grades.total() - sum(grades[g] for g in _UNUSABLE)
     if not usable:
         return "no pair can serve it. Run “gpubake resolve” to see what to add to the matrix."
-    text = f"{usable} of {grades.total()} built pairs can serve it"
-    if any(machine.has_nvswitch for machine in request.machines):
-        return f"{text}, but it has NVSwitches, and CUDA needs a fabric manager there."
-    return f"{text}, and {grades[Grade.GPU] or 'none'} passed on a GPU of its architecture."
+    if lacking == usable:
+        return "it has NVSwitches, and no pair that fits has all that CUDA needs to start there."
+    text = f"{usable - lacking} of {grades.total()} built pairs can serve it"
+    is_switched = any(machine.has_nvswitch for machine in request.machines)
+    place = "NVSwitches of its generation" if is_switched else "a GPU of its architecture"
+    return f"{text}, and {grades[Grade.GPU] or 'none'} passed on {place}."

@@ -62,6 +62,10 @@ class Row:
     image: Image | None
     cells: tuple[tuple[Tile, ...], ...]
 
+    @property
+    def is_stock(self) -> bool:
+        return any(tile.pair.is_stock for cell in self.cells for tile in cell)
+
 
 @dataclass(frozen=True)
 class Column:

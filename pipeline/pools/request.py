@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.model.features import names_in
-from pipeline.model.hardware import Cloud
+from pipeline.model.hardware import Cloud, fabric_gap
 from pipeline.model.manifest import Channel, Pair
 from pipeline.model.targets import Target
 from pipeline.model.versions import VersionRange
@@ -25,6 +25,7 @@ class Request:
     channel: Channel = "supported"
     unwanted_features: tuple[str, ...] = ()
     cloud: Cloud | None = None
+    needs_image: bool = False
 
     @property
     def all_gpus(self) -> tuple[Gpu, ...]:
@@ -32,14 +33,22 @@ class Request:
 
     def is_native(self, pair: Pair) -> bool:
         """Whether its image is for the node's cloud, as far as that is known."""
+        if pair.is_stock:
+            return pair.flavor == "cloud"
         clouds = {machine.cloud for machine in self.machines} or {self.cloud} - {None}
         return clouds <= set(features_of(pair.flavor))
 
     def takes_image_of(self, pair: Pair) -> bool:
+        # A stock pair's flavor is a kernel's, and says nothing of the image's features.
+        has_features = (
+            not self.needs_image
+            if pair.is_stock
+            else set(self.features) <= set(features_of(pair.flavor))
+        )
         return (
             self.os_version in (None, pair.os_version)
             and self.flavor in (None, pair.flavor)
-            and set(self.features) <= set(features_of(pair.flavor))
+            and has_features
             and set(self.unwanted_features).isdisjoint(features_of(pair.flavor))
             and all(machine.arch == pair.arch for machine in self.machines)
         )
@@ -48,7 +57,24 @@ class Request:
         return self.takes_image_of(target.pair) and target.is_in(self.channel)
 
     def misfit(self, target: Target) -> str | None:
-        """Why its driver will not do, whatever the image and the channel."""
+        """Why it will not do, whatever its flavor and channel. The words follow a driver's name."""
+        return self.driver_misfit(target) or self.boot_misfit(target)
+
+    def boot_misfit(self, target: Target) -> str | None:
+        if not (image := target.image):
+            return None
+        if image.certificate and (old := [m.name for m in self.machines if m.is_bios_only]):
+            return f"is on a Secure Boot image, and {old[0]} has only a BIOS"
+        if image.signed_by not in (None, target.installer.signed_by):
+            return "is not signed with the Secure Boot key of its image"
+        return None
+
+    def fabric_gap(self, target: Target) -> str | None:
+        """The driver loads all the same, so this is no misfit."""
+        needed = [part for machine in self.machines for part in machine.fabric]
+        return fabric_gap(needed, target.installer.fabric)
+
+    def driver_misfit(self, target: Target) -> str | None:
         if grid := [machine.name for machine in self.machines if machine.needs_grid]:
             return f"is not the GRID driver that {grid[0]} needs"
         if cause := gpu_misfit(target, self.all_gpus):

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from pipeline.model.hardware import fabric_gap
 from pipeline.model.manifest import Evidence, Manifest
 from pipeline.model.targets import Target, built_targets
 from pipeline.model.versions import numbers_of
 from pipeline.node.gpus import ModuleType
-from pipeline.pools.fit import gpu_evidence, module_type_for, names_of, runs_of
+from pipeline.pools.fit import fabric_evidence, gpu_evidence, module_type_for, names_of, runs_of
 from pipeline.pools.refusal import refusal
 from pipeline.pools.request import Request, features_of
 
@@ -50,6 +51,8 @@ def _rank(target: Target, request: Request) -> tuple[object, ...]:
     return (
         not target.pair.withdrawal,
         request.is_native(target.pair),
+        not request.fabric_gap(target),
+        target.image is not None,
         numbers_of(target.installer.driver),
         os_order(target.pair.os_version),
         target.installer.revision,
@@ -61,7 +64,7 @@ def _warnings(target: Target, kind: ModuleType, request: Request, today: date) -
     if withdrawal := target.pair.withdrawal:
         successor = f"; its successor is {withdrawal.successor}" if withdrawal.successor else ""
         yield f"{target} is withdrawn: {withdrawal.reason}{successor}"
-    if image.expires and image.expires <= today:
+    if image and image.expires and image.expires <= today:
         yield f"image {image.id} expired on {image.expires}"
     if driver.end_of_life and driver.end_of_life <= today:
         yield f"driver branch {driver.branch} reached its end of life on {driver.end_of_life}"
@@ -71,13 +74,17 @@ def _warnings(target: Target, kind: ModuleType, request: Request, today: date) -
             where = f"{gpu.architecture.name} GPUs" if gpu.architecture else names_of([gpu])
             yield f"{target} has never passed on {where} with the {kind} modules"
     for machine in request.machines:
-        if machine.cloud not in features_of(image.flavor):
+        if image and machine.cloud not in features_of(image.flavor):
             yield f"{image.id} is not built for {machine.cloud}"
-        if machine.has_nvswitch:
+        if not image and not request.is_native(target.pair):
+            yield f"{target} is for the metal kernel, which {machine.name} is unlikely to run"
+        if gap := fabric_gap(machine.fabric, target.installer.fabric):
             yield (
-                f"{machine.name} has NVSwitches, and the installer has no fabric manager: "
+                f"{machine.name} has NVSwitches, and the installer has {gap}: "
                 "expect CUDA to fail there with error 802"
             )
+        elif machine.has_nvswitch and not fabric_evidence(target, machine, kind):
+            yield f"{target} has never passed on NVSwitches like those of {machine.name}"
 
 
 def _failures(target: Target, runs: Sequence[Evidence]) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """Adds a build's pairs to what is published. Nothing published is lost or changes its channel."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pipeline.model.manifest import Driver, Evidence, Manifest, Pair, SupportedGpu
-from pipeline.model.targets import Target, built_targets
+from pipeline.model.targets import Target, built_targets, images_of, stock_kernels
 from pipeline.model.versions import numbers_of
 from pipeline.publish.channels import admitted, barred, lacking, withdrawals
 
@@ -24,7 +24,7 @@ def admit(
     earlier = {target.ids: target for target in built_targets(published)}
     withdrawn = [*withdrawals(earlier.values()), *published.pruned_pairs]
     going, held = [], []
-    for target in chosen:
+    for target in (_with_shared_evidence(target, earlier.values()) for target in chosen):
         problems = (lacking(target, "preview"), barred(target, withdrawn))
         problem = "; ".join(filter(None, problems))
         if old := earlier.get(target.ids):
@@ -34,7 +34,7 @@ def admit(
             held.append((target, problem))
             continue
         else:
-            update = {"evidence": _merged((), target.pair.evidence), "log": None}
+            update = {"evidence": _merged((), target.pair.evidence), "log": None, "guest": None}
             pair = admitted(target, "preview", problem, override, now).model_copy(update=update)
         going.append(Target(pair, target.image, target.installer, target.driver))
     return Admission(going, held)
@@ -42,7 +42,7 @@ def admit(
 
 def accumulate(published: Manifest, going: Sequence[Target], gaps: Iterable[Pair]) -> Manifest:
     """`gaps` are cells with nothing to publish. They are listed for their reasons."""
-    images = {t.image.id: t.image for t in going} | {i.id: i for i in published.images}
+    images = {i.id: i for i in images_of(going)} | {i.id: i for i in published.images}
     installers = {t.installer.id: t.installer for t in going} | {
         installer.id: installer for installer in published.installers
     }
@@ -50,29 +50,39 @@ def accumulate(published: Manifest, going: Sequence[Target], gaps: Iterable[Pair
     for table in {target.driver.version: target.driver for target in going}.values():
         drivers[table.version] = _joined(drivers.get(table.version, table), table)
 
-    pairs = {(p.image, p.installer): p for p in (*published.pairs, *(t.pair for t in going))}
+    pairs = {p.ids: p for p in (*published.pairs, *(t.pair for t in going))}
     released = [pair for pair in pairs.values() if pair.channel]
-    bare = {"image": None, "installer": None, "log": None, "evidence": ()}
+    bare = {"image": None, "guest": None, "installer": None, "log": None, "evidence": ()}
     empty = {pair.cell: pair for pair in published.pairs if not pair.channel}
     empty |= {pair.cell: pair.model_copy(update=bare) for pair in gaps}
     filled = {pair.cell for pair in released}
     listed = (*released, *(pair for cell, pair in empty.items() if cell not in filled))
+    stock = stock_kernels(published.name, released)
+    named = {*images, *installers, *stock}
 
     def order(p: Pair) -> tuple[object, ...]:
         return numbers_of(p.os_version), p.cell[:3], numbers_of(p.driver), p.installer or ""
 
     return published.model_copy(
         update={
+            "format": 2 if stock else published.format,
             "images": tuple(images[name] for name in sorted(images)),
             "installers": tuple(installers[name] for name in sorted(installers)),
             "drivers": tuple(drivers[name] for name in sorted(drivers, key=numbers_of)),
             "pairs": tuple(sorted(listed, key=order)),
-            "pruned": tuple(p for p in published.pruned if p.id not in images | installers),
-            "pruned_pairs": tuple(
-                p for p in published.pruned_pairs if (p.image, p.installer) not in pairs
-            ),
+            "pruned": tuple(p for p in published.pruned if p.id not in named),
+            "pruned_pairs": tuple(p for p in published.pruned_pairs if p.ids not in pairs),
         }
     )
+
+
+def _with_shared_evidence(target: Target, published: Iterable[Target]) -> Target:
+    """A run on one stock kernel holds for every OS version that has it, a failure too."""
+    twins = (t for t in published if t.digests == target.digests and t.ids != target.ids)
+    if target.image or not (runs := [run for twin in twins for run in twin.pair.evidence]):
+        return target
+    evidence = _merged((), (*runs, *target.pair.evidence))
+    return replace(target, pair=target.pair.model_copy(update={"evidence": evidence}))
 
 
 def _merged(old: Sequence[Evidence], new: Sequence[Evidence]) -> tuple[Evidence, ...]:

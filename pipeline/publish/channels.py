@@ -47,7 +47,9 @@ def withdrawals(targets: Iterable[Target]) -> list[WithdrawnPair]:
     return [
         WithdrawnPair(
             os_version=target.pair.os_version,
-            image=target.image.id,
+            image=target.pair.image,
+            flavor=None if target.image else target.pair.flavor,
+            arch=None if target.image else target.pair.arch,
             installer=target.installer.id,
             installer_version=target.installer.version,
             withdrawal=target.pair.withdrawal,
@@ -65,7 +67,7 @@ def barred(target: Target, withdrawn: Iterable[WithdrawnPair]) -> str | None:
             return f"OS version {old.os_version} was withdrawn: {reason}"
         if "driver" in covers and old.installer_version == target.installer.version:
             return f"driver {old.installer_version} was withdrawn: {reason}"
-        if (old.image, old.installer) == target.ids:
+        if old.ids == target.ids:
             return f"it was withdrawn: {reason}"
     return None
 
@@ -132,9 +134,10 @@ def withdraw(
     return after
 
 
-def images_out_of_service(manifest: Manifest) -> set[str]:
-    serving = {target.image.id for target in built_targets(manifest) if target.is_in("preview")}
-    return {image.id for image in manifest.images} - serving
+def nodes_out_of_service(manifest: Manifest) -> set[str]:
+    """The images and stock OS versions that have no driver left, as `Pair.node` names them."""
+    targets = built_targets(manifest)
+    return {t.pair.node for t in targets} - {t.pair.node for t in targets if t.is_in("preview")}
 
 
 def branch_tags(manifest: Manifest) -> dict[str, Installer]:
@@ -143,8 +146,8 @@ def branch_tags(manifest: Manifest) -> dict[str, Installer]:
     Where all are withdrawn there is no entry, and the tag stays for the nodes that still pull it.
     Images on one kernel share the tag, so what is withdrawn for one of them comes last.
     """
-    ended = images_out_of_service(manifest)
-    disputed = {p.installer for p in manifest.pairs if p.withdrawal and p.image not in ended}
+    ended = nodes_out_of_service(manifest)
+    disputed = {p.installer for p in manifest.pairs if p.withdrawal and p.node not in ended}
 
     def rank(target: Target) -> tuple[object, ...]:
         channel = CHANNELS.index(target.pair.channel or "preview")
@@ -179,17 +182,16 @@ def _raised(
 
 def _verdicts(target: Target) -> Iterable[Evidence]:
     """The last word on each experiment with these very bytes. `not-run` is no word."""
-    digests = (target.image.digest, target.installer.digest)
     return {
         (e.level, e.module_type, e.gpu_model, e.instance_type): e
         for e in sorted(target.pair.evidence, key=lambda e: (e.checks_version, e.time))
-        if e.result != "not-run" and (e.image_digest, e.installer_digest) == digests
+        if e.result != "not-run" and (e.image_digest, e.installer_digest) == target.digests
     }.values()
 
 
 def _changed(
     manifest: Manifest, targets: Sequence[Target], change: Callable[[Target], Pair]
 ) -> Manifest:
-    new: dict[tuple[str | None, str | None], Pair] = {t.ids: change(t) for t in targets}
-    pairs = tuple(new.get((pair.image, pair.installer), pair) for pair in manifest.pairs)
+    new: dict[tuple[str, str | None], Pair] = {t.ids: change(t) for t in targets}
+    pairs = tuple(new.get(pair.ids, pair) for pair in manifest.pairs)
     return manifest.model_copy(update={"pairs": pairs})

@@ -9,7 +9,7 @@ from pipeline.model import layout, oci, oci_store
 from pipeline.model.errors import HostError, InputError, suggest
 from pipeline.model.manifest import Image, Installer, Manifest, Pruned, Pruning
 from pipeline.model.publish import PublishSettings
-from pipeline.model.targets import Target, built_targets
+from pipeline.model.targets import Target, built_targets, stock_kernels
 from pipeline.publish.channels import withdrawals
 from pipeline.publish.ledger import Ledger, now
 from pipeline.remote import released_amis
@@ -37,11 +37,12 @@ def reason_to_keep(target: Target, settings: PublishSettings, moment: datetime) 
 def without(manifest: Manifest, doomed: Sequence[Target], until: datetime) -> Manifest:
     """The manifest less these pairs and what only they need, with the list of what to delete."""
     gone = {target.ids for target in doomed}
-    pairs = tuple(pair for pair in manifest.pairs if (pair.image, pair.installer) not in gone)
+    pairs = tuple(pair for pair in manifest.pairs if pair.ids not in gone)
     needed = {name for pair in pairs for name in (pair.image, pair.installer)}
     images = tuple(image for image in manifest.images if image.id in needed)
     installers = tuple(entry for entry in manifest.installers if entry.id in needed)
     artifacts: list[Image | Installer] = [*manifest.images, *manifest.installers]
+    kernels, kept = (stock_kernels(manifest.name, each) for each in (manifest.pairs, pairs))
 
     left = manifest.pruning or Pruning(until=until, installers=(), amis=())
     digests = {*left.installers, *(installer.digest for installer in manifest.installers)}
@@ -57,6 +58,11 @@ def without(manifest: Manifest, doomed: Sequence[Target], until: datetime) -> Ma
             "pruned": (
                 *manifest.pruned,
                 *(Pruned(id=a.id, digest=a.digest) for a in artifacts if a.id not in needed),
+                *(
+                    Pruned(id=n, digest=p.kernel_digest)
+                    for n, p in kernels.items()
+                    if n not in kept
+                ),
             ),
             "pruned_pairs": (*manifest.pruned_pairs, *withdrawals(doomed)),
             "pruning": Pruning(
@@ -127,8 +133,8 @@ class Prune:
             return without(manifest, doomed, now() + _LEASE)
         return manifest
 
-    def _use_of(self, image: Image) -> str | None:
-        for region, ami in image.amis.items():
+    def _use_of(self, image: Image | None) -> str | None:
+        for region, ami in image.amis.items() if image else ():
             if count := released_amis.instances_on(self._cloud(region), ami):
                 return f"{count} instances in {region} use {ami}"
         return None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pipeline.model import sbom
 from pipeline.model.errors import BuildError, InputError
 from pipeline.model.manifest import Artifact, Image, Installer, Manifest
-from pipeline.model.targets import Target, images_of, installers_of
+from pipeline.model.targets import Target, images_of, installers_of, stock_kernels
 from pipeline.remote.stores.base import Store
 
 _SHOWN = 5
@@ -34,12 +34,24 @@ def refuse_unnamed_registry(installers: Iterable[Installer], registry: str) -> N
         )
 
 
+def refuse_stock_among_images(published: Manifest, store: Store, chosen: Sequence[Target]) -> None:
+    """Such pairs raise the store's schema, and a node that picks its driver may read only 1."""
+    if published.format == 1 and published.images and any(not t.image for t in chosen):
+        raise InputError(
+            f"nothing was sent: {store.location} holds node images, whose nodes may be unable to "
+            "read a manifest with pairs that have none",
+            "Give the matrix with `images: false` a name and a store of its own.",
+        )
+
+
 def refuse_other_bytes(
     published: Manifest, store: Store, chosen: Sequence[Target], dist: Store
 ) -> None:
     out: dict[str, Image | Installer] = {a.id: a for a in published.images}
     out |= {installer.id: installer for installer in published.installers}
     digests = {p.id: p.digest for p in published.pruned} | {a.id: a.digest for a in out.values()}
+    kernels = stock_kernels(published.name, published.pairs)
+    digests |= {name: str(pair.kernel_digest) for name, pair in kernels.items()}
 
     def faults() -> Iterator[str]:
         artifacts: list[Image | Installer] = [*images_of(chosen), *installers_of(chosen)]
@@ -47,6 +59,14 @@ def refuse_other_bytes(
             if digests.get(new.id, new.digest) != new.digest:
                 change = _difference(store, out.get(new.id), dist, new)
                 yield f"\n    {new.id}: {change}. {_remedy(new, digests)}"
+        for name, pair in stock_kernels(published.name, (t.pair for t in chosen)).items():
+            if digests.get(name, pair.kernel_digest) != pair.kernel_digest:
+                old = kernels[name].kernel if name in kernels else pair.kernel
+                change = f"{old} -> {pair.kernel}" if old != pair.kernel else "has other packages"
+                yield (
+                    f"\n    {pair.node}: kernel {change}. Restore its kernel in the lock, or list "
+                    "the new one under an OS version of its own."
+                )
 
     if listed := "".join(faults()):
         raise BuildError(

@@ -18,6 +18,7 @@ from pipeline.publish.ledger import Ledger, now
 from pipeline.publish.refusals import (
     refuse_other_bytes,
     refuse_proprietary,
+    refuse_stock_among_images,
     refuse_unnamed_registry,
 )
 from pipeline.remote.registry_login import create_if_ecr
@@ -63,10 +64,13 @@ class Release:
                 f"{self._store.location} holds {before.name}, and this build is {wish.name}",
                 "Give each matrix name a store of its own.",
             )
+        if not wish.chosen and not before.serial:
+            raise InputError("the manifest has no built pair", "Run `gpubake build` first.")
+        refuse_stock_among_images(before, self._store, wish.chosen)
         refuse_other_bytes(before, self._store, wish.chosen, self._built)
         self.admission = admit(before, wish.chosen, wish.override, now())
         going, held = self.admission.going, self.admission.held
-        if not going:
+        if held and not going:
             listed = "".join(f"\n    {target}: {why}" for target, why in held)
             raise BuildError(f"nothing was sent: no pair is ready:{listed}", HELD_HINT)
         after = accumulate(before, going, [*wish.gaps, *_failures(held)])
@@ -85,7 +89,10 @@ class Release:
         ]
         entries = {image.id: image for image in after.images}
         images = [self._with_records(entries[i.id], i, i.id in known) for i in images_of(going)]
-        self._amis.check_access(settings.ami_region)
+        if images:
+            self._amis.check_access(settings.ami_region)
+        elif going and settings.ami_region:
+            self._courier.progress.note("note: no AMI is made, as these pairs have no image")
 
         self._send_installers(before, after, installers)
         images = self._send_images(images)

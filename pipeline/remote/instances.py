@@ -19,6 +19,7 @@ class InstanceType:
     gpu: str
     gpus: int
     processors: int
+    has_uefi: bool
 
     @property
     def family(self) -> str:
@@ -43,7 +44,11 @@ def gpu_types(cloud: Aws) -> list[InstanceType]:
     with calling():
         return [
             InstanceType(
-                entry["InstanceType"], gpu["Name"], gpu["Count"], entry["VCpuInfo"]["DefaultVCpus"]
+                entry["InstanceType"],
+                gpu["Name"],
+                gpu["Count"],
+                entry["VCpuInfo"]["DefaultVCpus"],
+                "uefi" in entry.get("SupportedBootModes", ()),
             )
             for page in pages
             for entry in page["InstanceTypes"]

@@ -67,7 +67,8 @@ def parse_manifest(name: str, content: bytes) -> Manifest:
         fault = invalid.errors()[0]
         if fault["loc"] == ("schema",) and isinstance(fault["input"], int):
             raise InputError(
-                f"{name} has schema {fault['input']}, and this gpubake reads 1", "Upgrade gpubake."
+                f"{name} has schema {fault['input']}, and this gpubake reads 1 and 2",
+                "Upgrade gpubake.",
             ) from None
         place = "".join(f"{part}: " for part in fault["loc"])
         raise InputError(f"{name} is not a gpubake manifest: {place}{fault['msg']}") from None

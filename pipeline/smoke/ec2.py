@@ -27,7 +27,15 @@ from pipeline.remote.aws import Aws
 from pipeline.remote.instances import InstanceType
 from pipeline.remote.ownership import Owner
 from pipeline.remote.staging import Staging
-from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, not_run, parse_events
+from pipeline.smoke.evidence import (
+    Event,
+    crash,
+    distinct,
+    evidence_of,
+    has_passed,
+    not_run,
+    parse_events,
+)
 from pipeline.smoke.launches import Launch, plan_launches
 from pipeline.smoke.payload import VOLUME_GIB, user_data, verified, write_payload
 
@@ -52,6 +60,7 @@ class _Staged:
 def plan_ec2(
     cloud: Aws, targets: Sequence[Target], settings: SmokeSettings, *, again: bool
 ) -> Ec2Plan:
+    targets = distinct(targets)
     try:
         offered = instances.gpu_types(cloud)
     except HostError as error:
@@ -89,7 +98,7 @@ class Ec2Test:
         by_image: dict[str, list[Launch]] = {}
         for launch in plan.launches:
             if launch.candidates:
-                by_image.setdefault(launch.target.image.id, []).append(launch)
+                by_image.setdefault(launch.target.disk.id, []).append(launch)
             else:
                 cause = plan.obstacle.message if plan.obstacle else "no instance type fits"
                 self._record(launch, None, [not_run(cause)])
@@ -98,7 +107,7 @@ class Ec2Test:
         return self._evidence
 
     def _test_image(self, launches: list[Launch]) -> None:
-        image = launches[0].target.image
+        image = launches[0].target.disk
         verified(self._dist.folder / image.file, image.sha256)
         minutes = _UPLOAD_MINUTES + len(launches) * (self._settings.max_minutes + _SLACK_MINUTES)
         owner = None
@@ -119,7 +128,7 @@ class Ec2Test:
                 sweep.clean_up(self._cloud, self._staging, owner)
 
     def _stage(self, launches: list[Launch], owner: Owner) -> _Staged:
-        image, payloads = launches[0].target.image, {}
+        image, payloads = launches[0].target.disk, {}
         for installer in {x.target.installer.tag: x.target.installer for x in launches}.values():
             with (
                 activity(self._workspace.progress, f"stage {installer.tag}"),
@@ -159,7 +168,7 @@ class Ec2Test:
             for subnet in instances.subnets_offering(self._cloud, candidate.name, subnets):
                 interrupt.check()
                 data = user_data(
-                    launch.target.image,
+                    launch.target.disk,
                     [(installer, [launch.module_type])],
                     reboot=False,
                     gpu_count=candidate.gpus,
@@ -221,7 +230,7 @@ class Ec2Test:
         evidence = evidence_of("gpu", target, launch.module_type, events, **facts)
         if logs and evidence.result != "passed":
             log = (
-                f"logs/smoke-{target.image.id}-{target.pair.driver}-{launch.module_type}-{name}.log"
+                f"logs/smoke-{target.disk.id}-{target.pair.driver}-{launch.module_type}-{name}.log"
             )
             write_file(self._dist.folder / log, logs)
             evidence = evidence.model_copy(update={"log": log})

@@ -55,12 +55,16 @@ def not_run(reason: str) -> Event:
     return {"event": "not-run", "reason": reason}
 
 
+def distinct(targets: Sequence[Target]) -> list[Target]:
+    """Stock nodes of several OS versions can share a guest and an installer, and so one run."""
+    return list({(t.disk.id, t.installer.id): t for t in targets}.values())
+
+
 def has_passed(target: Target, level: Level, kind: ModuleType, **same: str | None) -> bool:
     return any(
         (run.level, run.result, run.module_type, run.checks_version)
         == (level, "passed", kind, CHECKS_VERSION)
-        and (run.image_digest, run.installer_digest)
-        == (target.image.digest, target.installer.digest)
+        and (run.image_digest, run.installer_digest) == target.digests
         and all(getattr(run, field) == value for field, value in same.items())
         for run in target.pair.evidence
     )
@@ -83,7 +87,7 @@ def evidence_of(
             )
 
     failures = [f"{c.name}: {c.detail}" for c in checks.values() if c.result == "failed"]
-    required = REQUIRED[level] + _SECURE_BOOT[level] * bool(target.image.certificate)
+    required = REQUIRED[level] + _SECURE_BOOT[level] * bool(target.disk.certificate)
     if not failures and (absent := [name for name in required if name not in checks]):
         failures = [f"the guest did not report on {', '.join(absent)}"]
     excuses = [event["reason"] for event in own if event["event"] == "not-run"]
@@ -91,7 +95,7 @@ def evidence_of(
         level=level,
         result="not-run" if excuses else "failed" if failures else "passed",
         reason=next(iter(excuses), None) or "; ".join(failures) or None,
-        image_digest=target.image.digest,
+        image_digest=target.disk.digest,
         installer_digest=target.installer.digest,
         module_type=kind,
         checks_version=CHECKS_VERSION,

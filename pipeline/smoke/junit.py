@@ -19,7 +19,7 @@ def render_junit(manifest: Manifest) -> str:
 def _suite(pair: Pair, evidence: Evidence) -> Element:
     parts = (
         evidence.level,
-        pair.image or pair.guest,
+        pair.node,
         pair.driver,
         evidence.module_type,
         evidence.instance_type,

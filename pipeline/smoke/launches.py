@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.model.errors import InputError, suggest
-from pipeline.model.hardware import InstanceFamily
+from pipeline.model.hardware import InstanceFamily, fabric_gap
 from pipeline.model.targets import Target
 from pipeline.node.gpus import ModuleType
 from pipeline.remote.instances import InstanceType
@@ -21,7 +21,7 @@ class Launch:
     candidates: tuple[InstanceType, ...]
 
     def __str__(self) -> str:
-        subject = f"{self.target.image.id} with {self.target.pair.driver} {self.module_type}"
+        subject = f"{self.target.disk.id} with {self.target.pair.driver} {self.module_type}"
         return f"{subject} on {self.candidates[0].name}" if self.candidates else subject
 
 
@@ -40,27 +40,30 @@ def plan_launches(
     for name in set(asked_for) - set(by_name):
         raise InputError(f"this region has no amd64 NVIDIA type {name}", suggest(name, by_name))
 
-    def misfit(entry: InstanceType, served: set[str]) -> str | None:
+    def misfit(entry: InstanceType, target: Target, served: set[str]) -> str | None:
         family = families.get(entry.family)
         if family and family.pci_id not in served:
             return f"these modules do not support the {entry.gpu}"
-        if family and family.nvswitch and entry.gpus > 1:
-            return "it has NVSwitches, and the installer has no fabric manager"
+        if target.disk.certificate and not entry.has_uefi:
+            return "it has only a BIOS, and a Secure Boot image needs UEFI"
+        if family and (gap := fabric_gap(family.fabric(entry.gpus), target.installer.fabric)):
+            return f"it has NVSwitches, and the installer has {gap}"
         return None
 
     launches, notes = [], []
     for target in targets:
         for kind in target.installer.module_types:
             served = {gpu.pci_id for gpu in target.driver.gpus if kind in gpu.module_types}
+            fitting = [entry for entry in by_size if not misfit(entry, target, served)]
             options = []
             for entry in (by_name[name] for name in dict.fromkeys(asked_for)):
-                if cause := misfit(entry, served):
+                if cause := misfit(entry, target, served):
                     notes.append(f"{Launch(target, kind, (entry,))}: {cause}")
                 else:
-                    options.append(_with_stand_ins(entry, by_size))
+                    options.append(_with_stand_ins(entry, fitting))
             if not asked_for:
-                fitting = [t for t in by_size if t.family in families and not misfit(t, served)]
-                options.append(_smallest_of_each_family(fitting))
+                known = [entry for entry in fitting if entry.family in families]
+                options.append(_smallest_of_each_family(known))
             # With nothing that fits, it must still show as not run.
             for candidates in options or [[]]:
                 launch = Launch(target, kind, tuple(candidates[:_CANDIDATES]))

@@ -9,7 +9,7 @@ from pipeline.host.workspace import Workspace
 from pipeline.model.manifest import Evidence
 from pipeline.model.targets import Target
 from pipeline.project.dist import Dist
-from pipeline.smoke.evidence import Event, crash, evidence_of, has_passed, parse_events
+from pipeline.smoke.evidence import Event, crash, distinct, evidence_of, has_passed, parse_events
 from pipeline.smoke.payload import user_data, verified, write_payload
 from pipeline.smoke.qemu import Accelerator, Guest, best_accelerator
 
@@ -24,15 +24,14 @@ def pending_in_vm(targets: Sequence[Target]) -> list[Target]:
 
 def smoke_in_vms(targets: Sequence[Target], dist: Dist, workspace: Workspace) -> list[Evidence]:
     by_image: dict[str, list[Target]] = {}
-    for target in targets:
-        by_image.setdefault(target.image.id, []).append(target)
+    for target in distinct(targets):
+        by_image.setdefault(target.disk.id, []).append(target)
     if not by_image:
         return []
     disks = {
-        t.image.id: verified(dist.folder / t.image.file, t.image.sha256)
-        for t, *_ in by_image.values()
+        t.disk.id: verified(dist.folder / t.disk.file, t.disk.sha256) for t, *_ in by_image.values()
     }
-    first = targets[0].image
+    first = targets[0].disk
     with workspace.folder() as folder:
         accelerator = best_accelerator(disks[first.id], folder, first.certificate)
     if accelerator == "tcg":
@@ -60,9 +59,8 @@ class _ImageTest:
         workspace: Workspace,
         accelerator: Accelerator,
     ) -> None:
-        # Stock nodes of several OS versions can share a guest, and so their evidence.
-        self._targets = list({target.installer.id: target for target in targets}.values())
-        self._image = targets[0].image
+        self._targets = targets
+        self._image = targets[0].disk
         self._disk = disk
         self._dist = dist
         self._workspace = workspace

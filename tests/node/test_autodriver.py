@@ -106,6 +106,36 @@ def test_only_the_pairs_of_its_own_image_and_kernel_count(node):
     assert f"{OLD} is for kernel {kernel_of(OS)}, not 6.1.0" in node.refusal()
 
 
+def test_pairs_for_stock_nodes_are_not_its_own(node):
+    node.publish(offering(OLD, schema=2).stock(OS, NEW))
+    assert node.boot() == OLD
+
+
+@pytest.mark.parametrize("signer", [None, "b" * 64])
+def test_a_signed_image_takes_only_installers_of_its_key(node, signer):
+    made = offering(NEW).built(OS, NEW, flavor=FLAVOR, revision=2)
+    made.image(OS, FLAVOR, signed_by="a" * 64)
+    made.installer(OS, NEW, 2, signed_by=signer)
+    node.publish(made)
+    assert f"{NEW}-r2 is not signed with this image's Secure Boot key" in node.refusal()
+    made.installer(OS, NEW, signed_by="a" * 64)
+    node.publish(made)
+    assert node.boot() == NEW
+
+
+def test_with_nvswitches_it_moves_to_an_installer_that_can_start_them(node):
+    made = offering(OLD, MIDDLE, NEW)
+    made.installer(OS, OLD, fabric=["fabricmanager", "nvlsm"])
+    made.installer(OS, MIDDLE, fabric=["fabricmanager"])
+    node.publish(made)
+    assert node.boot() == NEW
+    devices = node.root / "sys/bus/pci/devices"
+    write(devices / "0000:01:00.0", {"vendor": "0x10de", "device": "0x22a3", "class": "0x068000"})
+    assert node.boot() == MIDDLE
+    write(devices / "0000:02:00.0", {"vendor": "0x15b3", "class": "0x020700", "vpd": "SW_MNG"})
+    assert node.boot() == OLD
+
+
 def test_a_refusal_has_a_reason_for_each_driver(node):
     changes = {MIDDLE: {"channel": "preview"}, NEW: withdrawn("a CVE")}
     node.publish(offering(OLD, MIDDLE, NEW, changes=changes))
@@ -262,7 +292,7 @@ def test_a_changed_envelope_is_refused(node, change, expected):
 
 @pytest.mark.parametrize(
     ("payload", "expected"),
-    [(b'{"schema": 2}', "has schema 2"), (b"[]", "not a published"), (b"x" * 9000, "the limit")],
+    [(b'{"schema": 3}', "has schema 3"), (b"[]", "not a published"), (b"x" * 9000, "the limit")],
     ids=["schema", "shape", "size"],
 )
 def test_a_signed_payload_that_it_cannot_read_is_refused(node, monkeypatch, payload, expected):

@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from pipeline.project import shipped
-from tests.support.clusters import T4_POOL, Output
+from tests.support.clusters import A100_POOL, T4_POOL, Output, source_of
 from tests.support.files import REPOSITORY, write
+from tests.support.fleets import NEW, Release
 from tests.support.kubernetes import api_server
 
 SCHEMAS = REPOSITORY.parent / "shared/crds"
@@ -52,6 +53,11 @@ def outputs(tmp_path_factory):
         output_of(example, "gpu-operator gardener"),
         output_of(example, "gpu-operator kops cluster-autoscaler"),
         output_of(example, "karpenter"),
+        Output(
+            "gpu-operator gardener",
+            A100_POOL | {"mig": "all-1g.5gb", "time_slices": 2},
+            source=source_of(Release().stock("1877.23", NEW).manifest()),
+        ),
         output_of(every_key, "gpu-operator kops", **own),
         output_of(every_key, "karpenter", **own),
         output_of(every_key, "device-plugin kops", pools=ODD_POOLS, **own),
@@ -86,6 +92,7 @@ def test_every_object_is_accepted(kubernetes, outputs):
         "EC2NodeClass",
         "InstanceGroup",
         "NVIDIADriver",
+        "NodeFeatureRule",
         "NodePool",
         "Pod",
         "RuntimeClass",
@@ -120,6 +127,7 @@ def test_the_helm_values_fit_the_cluster_policy(kubernetes, outputs):
     [
         ("NVIDIADriver", "usePrecompiled:", "usePreCompiled:", "unknown field"),
         ("NVIDIADriver", 'version: "470.256.02"', "version: 470", "must be of type string"),
+        ("NodeFeatureRule", "op: In", "op: Is", "Unsupported value"),
         ("InstanceGroup", "machineType:", "instanceType:", "unknown field"),
         ("EC2NodeClass", "  role:", "  instanceProfile: a\n  role:", "exactly one of"),
         ("NodePool", "gpubake/pool:", "karpenter.sh/pool:", "restricted"),

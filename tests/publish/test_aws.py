@@ -13,7 +13,16 @@ from werkzeug.wrappers import Response
 
 from tests.support.aws import RefusedError
 from tests.support.files import REPOSITORY
-from tests.support.releases import KERNEL, NEXT_KERNEL, built, payload_of, published
+from tests.support.releases import (
+    KERNEL,
+    NEXT_KERNEL,
+    built,
+    for_stock_nodes,
+    new_certificate,
+    payload_of,
+    published,
+    signed,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +46,21 @@ def on_s3(aws, prefix="gpu"):
     except s3.exceptions.NoSuchKey:
         return None
     return payload_of(answer["Body"].read())
+
+
+def test_the_ami_of_a_signed_image_trusts_its_certificate_alone(run, dist, here, store, aws):
+    certificate = new_certificate(here / "boot")
+    signed(dist, built(dist), certificate)
+    run("publish", "--ami-region", "us-east-1")
+    ami = published(store)["images"][0]["amis"]["us-east-1"]
+    assert aws.amis[ami]["BootMode"] == "uefi"
+    assert aws.enrolled(ami) == dict.fromkeys(("PK", "KEK", "db"), certificate.der)
+
+
+def test_a_guest_gets_no_ami(run, dist, aws):
+    for_stock_nodes(dist)
+    assert "no AMI is made" in run("publish", *REGIONS).err
+    assert aws.calls == []
 
 
 def test_a_release_with_amis(run, gpubake, dist, here, aws):

@@ -15,6 +15,7 @@ from pipeline.smoke.evidence import REQUIRED
 from tests.support.aws import report, tags_of
 from tests.support.dists import GPUS, made_up
 from tests.support.files import REPOSITORY
+from tests.support.releases import KERNEL, for_stock_nodes, new_certificate, rewritten, signed
 
 pytestmark = pytest.mark.slow
 
@@ -130,6 +131,52 @@ def test_with_no_type_that_can_pass_nothing_is_launched(dist, cloud, gpubake, as
     made_up(dist.folder, gpus={"10de:20b0": GPUS["10de:20b0"]})
     assert gpubake(*SMOKE, *asked).code == 3
     assert (runs(dist)[0].reason, cloud.launches) == ("no instance type fits", [])
+
+
+def planned(gpubake, *types):
+    run = gpubake(*SMOKE, "--dry", "--json", *(f"--instance-type={name}" for name in types))
+    return [x["instance_types"] for x in json.loads(run.out)["launches"]], run.err
+
+
+@pytest.mark.parametrize(
+    ("fabric", "launched", "note"),
+    [
+        ((), [], "has no fabric manager"),
+        (("fabricmanager",), ["p4d.24xlarge"], "has no nvlsm"),
+        (("fabricmanager", "nvlsm"), ["p4d.24xlarge", "p6-b200.48xlarge"], ""),
+    ],
+)
+def test_nvswitch_types_are_launched_by_what_the_installer_has(
+    dist, gpubake, fabric, launched, note
+):
+    manifest = made_up(dist.folder, gpus=GPUS | {"10de:2901": ("open",)}).built_manifest()
+    installer = manifest.installers[0].model_copy(update={"fabric": fabric})
+    rewritten(dist.folder, manifest, installers=(installer,))
+    launches, notes = planned(gpubake, "p4d.24xlarge", "p6-b200.48xlarge")
+    assert ([name for names in launches for name in names], note in notes) == (launched, True)
+
+
+def test_a_signed_image_boots_with_its_certificate_and_never_on_a_bios(dist, cloud, gpubake, here):
+    certificate = new_certificate(here / "keys")
+    assert planned(gpubake, "g4dn.metal")[0] == [["g4dn.metal"]]
+    signed(dist.folder, dist.built_manifest(), certificate)
+    launches, notes = planned(gpubake, "g4dn.metal")
+    assert (launches, "has only a BIOS" in notes) == ([[]], True)
+
+    assert gpubake(*SMOKE).code == 1
+    assert runs(dist)[0].reason == "the guest did not report on secure-boot"
+    ami = cloud.launches[0]["ImageId"]
+    assert cloud.amis[ami]["BootMode"] == "uefi"
+    assert cloud.enrolled(ami) == dict.fromkeys(("PK", "KEK", "db"), certificate.der)
+
+
+def test_stock_os_versions_on_one_kernel_share_one_instance(dist, cloud, gpubake):
+    made = for_stock_nodes(dist.folder, [("1877.1", KERNEL), ("1877.2", KERNEL)], runs=())
+    assert gpubake(*SMOKE, "--max-instances", "1").code == gpubake(*SMOKE).code == 0
+    assert len(cloud.launches) == 1
+    seen = [(run.result, run.image_digest) for run in runs(dist)]
+    assert seen == [("passed", made.pairs[0].kernel_digest)] * 2
+    assert cloud.remaining() == []
 
 
 def test_the_cap_on_instances_holds_before_any_launch(dist, cloud, gpubake):

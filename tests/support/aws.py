@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import re
+import struct
 import threading
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -16,8 +17,10 @@ import boto3
 import requests
 from moto import settings
 from moto.ec2.models import ec2_backends
+from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.moto_api._internal.models import moto_api_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from pyuefivars.aws import AWSUEFIVarStore
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
@@ -95,6 +98,15 @@ class StrictAws:
         with path.open("wb") as disk:
             for index in range(snapshot["size"] * self.blocks_per_gib):
                 disk.write(snapshot["blocks"].get(index) or os.urandom(BLOCK))
+
+    def enrolled(self, ami):
+        """By variable, the one certificate of its signature list."""
+        found = {}
+        for variable in AWSUEFIVarStore(self.amis[ami]["UefiData"].encode()).vars:
+            whole, header, entry = struct.unpack_from("<III", variable.data, 16)
+            assert (whole, header, entry) == (len(variable.data), 0, whole - 28)
+            found[variable.name] = variable.data[44:]
+        return found
 
     def _serve(self, request):
         body = request.get_data()
@@ -182,6 +194,7 @@ class StrictAws:
         snapshot = self.snapshots[form["BlockDeviceMapping.1.Ebs.SnapshotId"]]
         require(snapshot["state"] == "completed", "IncorrectState")
         require(re.fullmatch(r"[\w()\[\] ./'@-]{3,128}", form["Name"]), "InvalidAMIName.Malformed")
+        require(len(form.get("UefiData", "")) <= 64000, "InvalidParameterValue")
         backend = _backend_of(request)
         if any(ami.name == form["Name"] for ami in backend.amis.values()):
             # A release may lose the race for its name.
@@ -255,6 +268,8 @@ class StrictAws:
         require(len(form["ClientToken"]) <= 64 and len(user_data) <= 16384, "InvalidParameterValue")
         needed = {"Architecture": "x86_64", "VirtualizationType": "hvm", "EnaSupport": "true"}
         require(needed.items() <= ami.items(), "InvalidParameterCombination")
+        modes = [*INSTANCE_TYPES[form["InstanceType"]]["SupportedBootModes"], "uefi-preferred"]
+        require(ami["BootMode"] in modes, "InvalidParameterValue")
         response = self._forward(request)
         self._tokens[form["ClientToken"]] = form, response
         launch = form | {

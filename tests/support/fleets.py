@@ -14,6 +14,7 @@ T4 = ("10de:1eb8", "Tesla T4")
 A10G = ("10de:2237", "NVIDIA A10G")
 A100 = ("10de:20b0", "NVIDIA A100-SXM4-40GB")
 H100 = ("10de:2330", "NVIDIA H100 80GB HBM3")
+B200 = ("10de:2901", "NVIDIA B200")
 MARKUP = """</script><img src=x onerror="console.log(1)"> *a* [b](c) &amp; {{ 1 }} | `d`"""
 OLD, NEW = "470.256.02", "550.163.01"
 KERNELS = {"13.1.0": "6.12.107", "13.2.0": "6.12.117", "13.3.0": "6.12.122"}
@@ -32,6 +33,8 @@ def _driver(version):
         gpus = dict.fromkeys((K80, V100, T4, A10G, A100), PROPRIETARY)
     else:
         gpus = {V100: PROPRIETARY} | dict.fromkeys((T4, A10G, A100, H100), BOTH)
+    if version >= "570":
+        gpus[B200] = ["open"]
     return {
         "version": version,
         "branch": version[:3],
@@ -108,6 +111,18 @@ class Release:
         )
         return self
 
+    def stock(self, os_version, driver, *runs, like="13.2.0", os_tag="gardenlinux0", **fields):
+        """A pair with no image, on the kernel of `like`."""
+        other = Release().built(like, driver, *runs, **fields)
+        (installer,), (pair,) = other.installers.values(), other.pairs
+        if (flavor := fields.get("flavor", "cloud")) == "metal":
+            pair["kernel"] = installer["kernel"] = installer["kernel"].replace("-cloud", "")
+        tag = installer_tag(driver, installer["revision"], installer["kernel"], os_tag)
+        self.installers.setdefault(tag, installer | {"id": tag, "tag": tag, "os_tag": os_tag})
+        own = {"os_version": os_version, "flavor": flavor, "image": None, "installer": tag}
+        self.pairs.append(pair | own | {"kernel_digest": pair["evidence"][0]["image_digest"]})
+        return self
+
     def gap(self, os_version, driver, status, reason, flavor="aws-gardener"):
         pair = {"driver": driver, "status": status, "reason": reason}
         self.pairs.append(self._row(os_version, flavor) | pair)
@@ -178,6 +193,13 @@ def node(name, pool="train", machine="g4dn.xlarge", os_version="13.2.0", driver=
             "nodeInfo": {"architecture": "amd64", "kernelVersion": kernel, "osImage": system},
         },
     }
+
+
+def stock_node(name, system="Garden Linux 1877.23", like="13.2.0", labels=None, **traits):
+    own = dict.fromkeys(("gpubake/image", "gpubake/os-version")) | (labels or {})
+    made = node(name, os_version=like, labels=own, **traits)
+    made["status"]["nodeInfo"]["osImage"] = system
+    return made
 
 
 def self_picking(name, os_version, labels=None):

@@ -8,8 +8,10 @@ from itertools import product
 
 from pipeline.model import naming, sbom
 from pipeline.model.digests import Blob
-from pipeline.model.manifest import Driver, Evidence, File, Image, Installer, Manifest, Pair
+from pipeline.model.manifest import Driver, Evidence, File, Guest, Image, Installer, Manifest, Pair
 from pipeline.model.provenance import render_provenance
+from pipeline.model.secure_boot import Certificate
+from pipeline.remote.boot_keys import generate_boot_key
 from tests.support.dists import layer_of, store_image
 from tests.support.files import write
 
@@ -125,6 +127,45 @@ def built(
     )
     write(folder, {"manifest.json": manifest.render()})
     return manifest
+
+
+def for_stock_nodes(folder, *arguments, packages="first", **more):
+    """As `built`, with `images: false`: each kernel has one guest, and no pair an image."""
+    made = built(folder, *arguments, **more)
+    guests = {}
+    for image in made.images:
+        digest = f"sha256:{Blob.of((image.kernel + packages).encode()).sha256}"
+        own = {"id": naming.guest_id(image.kernel, digest), "kernel_digest": digest}
+        guests[image.kernel] = Guest(**image.model_dump(exclude={"sbom", "provenance"}) | own)
+    pairs = []
+    for pair in made.pairs:
+        guest = guests[pair.kernel]
+        runs = tuple(run.model_copy(update={"image_digest": guest.digest}) for run in pair.evidence)
+        own = {"image": None, "flavor": "cloud", "guest": guest.id, "kernel_digest": guest.digest}
+        pairs.append(pair.model_copy(update=own | {"evidence": runs}))
+    return rewritten(folder, made, images=(), guests=tuple(guests.values()), pairs=tuple(pairs))
+
+
+def signed(folder, manifest, certificate):
+    signer = {"signed_by": certificate.sha256}
+    own = signer | {"certificate": certificate.pem}
+    return rewritten(
+        folder,
+        manifest,
+        images=tuple(image.model_copy(update=own) for image in manifest.images),
+        installers=tuple(entry.model_copy(update=signer) for entry in manifest.installers),
+    )
+
+
+def rewritten(folder, manifest, **fields):
+    manifest = manifest.model_copy(update=fields)
+    write(folder, {"manifest.json": manifest.render()})
+    return manifest
+
+
+def new_certificate(folder):
+    _, path = generate_boot_key(folder)
+    return Certificate.parse(path.name, path.read_bytes())
 
 
 def payload_of(envelope):

@@ -18,6 +18,7 @@ class Wish:
     kernel: str
     channel: str
     pin: str | None
+    fabric: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class _MisfitError(Exception):
 def choose(release: Release, wish: Wish, kept: Kept | None) -> Choice:
     fitting: list[tuple[Offer, ModuleType]] = []
     misfits: dict[str, str] = {}
-    for offer in sorted(release.offers, key=_rank, reverse=True):
+    for offer in sorted(release.offers, key=lambda offer: _rank(offer, wish), reverse=True):
         try:
             fitting.append((offer, _fit(offer, wish)))
         except _MisfitError as cause:
@@ -63,21 +64,29 @@ def choose(release: Release, wish: Wish, kept: Kept | None) -> Choice:
             why += f", as {misfits.get(kept.digest, 'the earlier one is no longer listed')}"
         elif same[0].withdrawn_because is not None:
             why += f", as {same[0].version} is withdrawn"
+        elif _starts_fabric(fitting[0][0], wish) and not _starts_fabric(same[0], wish):
+            why += f", as {same[0].version} cannot start the NVSwitches"
         else:
             return Choice(*same, "kept from before")
     return Choice(*fitting[0], why)
 
 
-def _rank(offer: Offer) -> tuple[object, ...]:
+def _rank(offer: Offer, wish: Wish) -> tuple[object, ...]:
     """A withdrawn pair is the last resort, however new."""
     numbers = tuple(map(int, re.findall(r"[0-9]+", offer.installer.driver)))
-    return offer.withdrawn_because is None, numbers, offer.revision
+    return offer.withdrawn_because is None, _starts_fabric(offer, wish), numbers, offer.revision
+
+
+def _starts_fabric(offer: Offer, wish: Wish) -> bool:
+    return set(wish.fabric) <= set(offer.fabric)
 
 
 def _fit(offer: Offer, wish: Wish) -> ModuleType:
     installer = offer.installer
     if installer.kernel != wish.kernel:
         raise _MisfitError(f"is for kernel {installer.kernel}, not {wish.kernel}")
+    if offer.has_other_signer:
+        raise _MisfitError("is not signed with this image's Secure Boot key")
     if unknown := sorted({gpu.pci_id for gpu in wish.gpus} - set(installer.gpus)):
         raise _MisfitError(f"does not support GPU {' and '.join(unknown)}")
     try:

@@ -12,6 +12,8 @@ from pipeline.node.autodriver.release import Image, Release
 from pipeline.node.autodriver.settings import SETTINGS, Settings
 from pipeline.node.driver.machine import Machine
 
+_DAEMONS = {"nvswitch": ("fabricmanager",), "nvlink5": ("fabricmanager", "nvlsm")}
+
 
 @dataclass(frozen=True)
 class Pick:
@@ -35,7 +37,8 @@ class Pick:
 def pick(machine: Machine) -> Pick:
     settings, memory = Settings.read(machine.root / SETTINGS), Memory(machine.root / MEMORY)
     release = _newest_release(settings, Image.read(machine), memory)
-    wish = Wish(machine.gpus(), machine.kernel(), settings.channel, settings.pin)
+    fabric = _DAEMONS.get(machine.fabric() or "", ())
+    wish = Wish(machine.gpus(), machine.kernel(), settings.channel, settings.pin, fabric)
     return Pick(settings, release, choose(release, wish, memory.kept()), memory)
 
 

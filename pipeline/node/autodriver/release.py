@@ -39,6 +39,8 @@ class Offer:
     digest: str
     channel: str
     withdrawn_because: str | None
+    fabric: tuple[str, ...]
+    has_other_signer: bool
 
     @property
     def version(self) -> str:
@@ -56,9 +58,10 @@ class Release:
     def parse(cls, name: str, payload: bytes, image: Image) -> "Release":
         try:
             data = json.loads(payload)
-            if data["schema"] != 1:
+            if data["schema"] not in (1, 2):
                 raise PickError(
-                    f"{name} has schema {data['schema']}, and this node reads 1; use a newer image"
+                    f"{name} has schema {data['schema']}, and this node reads 1 and 2; "
+                    "use a newer image"
                 )
             # One key may sign several stores, and their serials have nothing to do with each other.
             if data["name"] != image.name:
@@ -68,13 +71,14 @@ class Release:
                 )
             offers = tuple(_offers(data, image))
             return cls(image, int(data["serial"]), data.get("registry"), offers)
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise PickError(f"{name} is not a published manifest: {error!r:.80}") from None
 
 
 def _offers(data: Any, image: Image) -> Iterator[Offer]:
     installers = {entry["id"]: entry for entry in data["installers"]}
     tables = {entry["version"]: entry["gpus"] for entry in data["drivers"]}
+    signer = next((e.get("signed_by") for e in data["images"] if e["id"] == image.id), None)
     for pair in data["pairs"]:
         is_out = pair["status"] == "built" and pair.get("channel") in CHANNELS
         if is_out and pair["image"] == image.id:
@@ -87,6 +91,8 @@ def _offers(data: Any, image: Image) -> Iterator[Offer]:
                 entry["digest"],
                 pair["channel"],
                 withdrawal["reason"] if withdrawal else None,
+                tuple(entry.get("fabric", ())),
+                signer not in (None, entry.get("signed_by")),
             )
 
 

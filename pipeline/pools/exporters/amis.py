@@ -42,6 +42,7 @@ def require_ami(image: Image, region: str | None) -> None:
 
 def ami_of(cluster: Cluster, pool: Served, region: str | None) -> str:
     image = pool.target.image
+    assert image, "the consumers that start from an AMI ask for an image"
     require_ami(image, region)
     if not region and len(image.amis) > 1:
         regions = ", ".join(sorted(image.amis))

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.model.errors import GpubakeError, raise_all
 from pipeline.model.manifest import Channel, Image
-from pipeline.model.targets import CHANNELS, Target
+from pipeline.model.targets import CHANNELS, Target, images_of
 from pipeline.model.versions import numbers_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, Served
-from pipeline.pools.exporters import amis
+from pipeline.pools.exporters import amis, garden_linux
 from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
 from pipeline.pools.resolver import os_order
 from pipeline.pools.shapes import GPU_RESOURCE
@@ -33,11 +33,13 @@ def export(cluster: Cluster) -> Export:
         for pool in cluster.pools
         if len(pool.name) > _MAX_WORKER_NAME
     )
+    if cluster.is_stock:
+        return _for_stock_nodes(cluster)
     settings = cluster.file.gardener
     name = settings.image_name or _STOCK_NAME
     in_use = _in_use(cluster)
     classes = _classifications(in_use)
-    profile = _profile(name, [targets[0].image for targets in in_use], classes, cluster)
+    profile = _profile(name, images_of(targets[0] for targets in in_use), classes, cluster)
     namespaced = kubernetes_object(
         _CORE,
         "NamespacedCloudProfile",
@@ -45,10 +47,6 @@ def export(cluster: Cluster) -> Export:
         namespace=settings.namespace,
         spec={"parent": {"kind": "CloudProfile", "name": settings.cloud_profile}, **profile},
     )
-    shoot = {
-        "maintenance": {"autoUpdate": {"machineImageVersion": False}},
-        "provider": {"workers": [_worker(cluster, pool, name) for pool in cluster.pools]},
-    }
     # The two parts have no name, so that kubectl cannot put them in place of the whole.
     files = {
         "cloudprofile.part.yaml": yaml_file(
@@ -56,9 +54,7 @@ def export(cluster: Cluster) -> Export:
             {"apiVersion": _CORE, "kind": "CloudProfile", "spec": profile},
         ),
         "namespacedcloudprofile.yaml": yaml_file("To apply to the garden cluster.", namespaced),
-        "shoot.part.yaml": yaml_file(
-            "To merge into the Shoot.", {"apiVersion": _CORE, "kind": "Shoot", "spec": shoot}
-        ),
+        "shoot.part.yaml": _shoot(cluster, name),
     }
     if name != _STOCK_NAME:
         registration = _registration(name, settings.extension or f"os-{name}")
@@ -68,20 +64,57 @@ def export(cluster: Cluster) -> Export:
     return Export(files, list(_warnings(cluster, name, in_use, classes)))
 
 
+def _for_stock_nodes(cluster: Cluster) -> Export:
+    """The landscape's own profile has the image, so there are only workers to write."""
+    for target in (target for pool in cluster.pools for target in pool.targets):
+        if target.installer.os_tag != labels.GARDEN_LINUX_TAG:
+            raise GpubakeError(
+                f"{target} is for {target.installer.os_tag}, and the one stock image that gpubake "
+                "can name to Gardener is Garden Linux",
+                "Build the aws-gardener flavor, without `images: false`. Or use only --for "
+                "gpu-operator, and give your workers the labels in its nodes.yaml.",
+            )
+    amis.region_of(cluster)
+    name = cluster.file.gardener.image_name or _STOCK_NAME
+    versions = ", ".join(sorted({_version(pool.target) for pool in cluster.pools}, key=os_order))
+    text = (
+        f"no CloudProfile is written for stock nodes: yours must list {name} {versions}. Publish "
+        "the installers of a later version before one of these expires"
+    )
+    warnings = [("", text), *_zone_warnings(cluster)]
+    return Export({"shoot.part.yaml": _shoot(cluster, name)}, warnings)
+
+
+def _shoot(cluster: Cluster, image_name: str) -> str:
+    spec = {
+        "maintenance": {"autoUpdate": {"machineImageVersion": False}},
+        "provider": {"workers": [_worker(cluster, pool, image_name) for pool in cluster.pools]},
+    }
+    return yaml_file(
+        "To merge into the Shoot.", {"apiVersion": _CORE, "kind": "Shoot", "spec": spec}
+    )
+
+
+def _version(target: Target) -> str:
+    version = target.pair.os_version
+    return version if target.image else garden_linux.profile_version(version)
+
+
 def _in_use(cluster: Cluster) -> list[list[Target]]:
     """The pairs of each image, the newest image first."""
     by_version: dict[str, list[Target]] = defaultdict(list)
     region = amis.region_of(cluster)
     for pool in cluster.pools:
-        for target in (pool.target, *pool.choice.earlier):
-            amis.require_ami(target.image, region)
-            by_version[target.image.os_version].append(target)
+        for image in images_of(pool.targets):
+            amis.require_ami(image, region)
+        for target in pool.targets:
+            by_version[target.pair.os_version].append(target)
     for version, targets in by_version.items():
         if not re.fullmatch(_SEMVER, version):
             raise GpubakeError(
                 f"Gardener cannot read OS version {version}", "It takes up to three numbers."
             )
-        if len(ids := sorted({target.image.id for target in targets})) > 1:
+        if len(ids := sorted({target.pair.node for target in targets})) > 1:
             message = f"{' and '.join(ids)} would be one version to Gardener"
             raise cluster.spec.error((), message, "Set `flavor`.")
     return [by_version[version] for version in sorted(by_version, key=os_order, reverse=True)]
@@ -97,7 +130,7 @@ def _classifications(in_use: Sequence[Sequence[Target]]) -> dict[str, Channel]:
     classes: dict[str, Channel] = {}
     taken = set()
     for targets in in_use:
-        version, lowest = targets[0].image.os_version, _lowest(targets)
+        version, lowest = targets[0].pair.os_version, _lowest(targets)
         minor = (*numbers_of(version), 0)[:2]
         classes[version] = "deprecated" if lowest == "supported" and minor in taken else lowest
         if lowest == "supported":
@@ -138,15 +171,14 @@ def _profile(
 
 
 def _worker(cluster: Cluster, pool: Served, image_name: str) -> Object:
-    image = pool.target.image
     worker: Object = {
         "name": pool.name,
         "minimum": pool.pool.min,
         "maximum": pool.pool.max,
         "machine": {
             "type": pool.shape.machine_type,
-            "architecture": image.arch,
-            "image": {"name": image_name, "version": image.os_version},
+            "architecture": pool.target.pair.arch,
+            "image": {"name": image_name, "version": _version(pool.target)},
         },
         "cri": _CRI,
         "volume": {"type": "gp3", "size": f"{cluster.file.volume_gib}Gi"},
@@ -180,8 +212,12 @@ def _warnings(
         text = f"these versions join the stock {name} ones, to which an expired one is upgraded"
         yield "", f"{text}; `gardener.image_name` keeps them apart"
     for targets in in_use:
-        if classes[version := targets[0].image.os_version] != _lowest(targets):
+        if classes[version := targets[0].pair.os_version] != _lowest(targets):
             yield "", f"{version} is written as deprecated: a minor can have one supported version"
+    yield from _zone_warnings(cluster)
+
+
+def _zone_warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
     for pool in cluster.pools:
         if not pool.zones:
             yield pool.name, "Gardener refuses a worker pool with no zone; set `zones`"

@@ -8,13 +8,15 @@ from pipeline.model.repository import Repository
 from pipeline.model.versions import numbers_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster
-from pipeline.pools.exporters import sharing
+from pipeline.pools.exporters import garden_linux, sharing
 from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
 from pipeline.project import shipped
 
 _MONITORING = shipped.IMAGES / "monitoring"
 # The major CUDA version that operator 26.7 builds its own test program with.
 _VALIDATOR_CUDA = (13,)
+# A stock image has none. The chart's own folder is under /usr, which Garden Linux keeps read-only.
+_OWN_TOOLKIT = {"enabled": True, "installDir": "/opt/nvidia"}
 
 
 def export(cluster: Cluster) -> Export:
@@ -24,10 +26,14 @@ def export(cluster: Cluster) -> Export:
             "Publish with --registry, or pass the --registry that holds them.",
         )
     versions = sorted({pool.labels[labels.DRIVER] for pool in cluster.pools})
+    tags = {target.installer.os_tag for pool in cluster.pools for target in pool.targets}
+    # In the drivers' file, since without it the operator skips those nodes in silence.
+    rules = [garden_linux.version_rule()] if labels.GARDEN_LINUX_TAG in tags else []
     files = {
         "values.yaml": yaml_file("Helm values for the GPU Operator.", _values(cluster)),
         "drivers.yaml": yaml_file(
-            "To apply. Each selects one value of one label, so no node matches two.",
+            "To apply. Each driver selects one value of one label, so no node matches two.",
+            *rules,
             *(_driver(cluster, repository, version) for version in versions),
         ),
         "alerts.yaml": yaml_file("To apply, with the Prometheus Operator.", _alerts(cluster)),
@@ -43,7 +49,7 @@ def _values(cluster: Cluster) -> Object:
     has_mig = any(pool.shape.has_mig for pool in cluster.pools)
     node_name = {"sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
     values: Object = {
-        "toolkit": {"enabled": False},
+        "toolkit": _OWN_TOOLKIT if cluster.is_stock else {"enabled": False},
         "cdi": {"enabled": True, "nriPluginEnabled": False},
         "operator": {"runtimeClass": "nvidia"},
         "driver": {"enabled": True, "nvidiaDriverCRD": {"enabled": True, "deployDefaultCR": False}},
