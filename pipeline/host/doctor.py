@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pipeline.host import handover
 from pipeline.host.mirrors import Mirrors, without_credentials
 from pipeline.host.process import SYSTEM_PATH
 from pipeline.host.sandbox import Sandbox, subordinate_ids
@@ -15,12 +16,8 @@ from pipeline.model.errors import GpubakeError, HostError
 
 RECOMMENDED_FREE_GIB = 10
 _PROGRAMS = {"apt-get": "apt", "bwrap": "bubblewrap", "dpkg-deb": "dpkg", "setpriv": "util-linux"}
-_TEST_PROGRAMS = {
-    "gpg": "gpg",
-    "qemu-img": "qemu-utils",
-    "qemu-system-x86_64": "qemu-system-x86",
-    "skopeo": "skopeo",
-}
+_SMOKE_PROGRAMS = {"qemu-img": "qemu-utils", "qemu-system-x86_64": "qemu-system-x86"}
+_TEST_PROGRAMS = {"gpg": "gpg", **_SMOKE_PROGRAMS, "skopeo": "skopeo"}
 _USE_DOCKER = "Pass --runner docker, or set GPUBAKE_RUNNER=docker, to work in a Debian container."
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
@@ -41,11 +38,13 @@ def require_build_host() -> None:
 
 
 def examine(cache: Path, mirrors: Mirrors) -> list[Finding]:
+    # The tests do not run in the builder container, and nobody could add their programs to it.
+    optional = _SMOKE_PROGRAMS if Path(handover.FOLDER).is_dir() else _TEST_PROGRAMS
     return [
         *_essentials(),
         _cache(cache),
         *(_mirror(mirrors, name) for name in mirrors.archives),
-        *(_program(name, package, required=False) for name, package in _TEST_PROGRAMS.items()),
+        *(_program(name, package, required=False) for name, package in optional.items()),
     ]
 
 

@@ -49,7 +49,7 @@ def builder_image(
 
 def _image_id(engine: docker.APIClient, name: str) -> str | None:
     try:
-        image = engine.inspect_image(name)
+        image = engine.inspect_image(name)  # type: ignore[no-untyped-call]
     except NotFound:
         return None
     return str(image["Id"]) if image["Architecture"] == "amd64" else None
