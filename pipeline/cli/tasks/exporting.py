@@ -1,0 +1,43 @@
+"""The task that hands our feature to Garden Linux's builder."""
+
+from invoke.context import Context
+
+from pipeline.build.output import OutputFolder
+from pipeline.build.toolkit_only import build_toolkit
+from pipeline.cli import display
+from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.session import Session
+from pipeline.project.exporting import prepare_export, write_export
+from pipeline.project.reading import shown
+
+
+@task(
+    to="The feature's folder, new or empty, such as gardenlinux/features/nvidia.",
+    os="The OS version whose toolkit to take, where they differ.",
+)
+def export_feature(
+    context: Context,
+    to: str = "",
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    os: str = "",
+    jobs: str = "",
+    json: bool = False,
+) -> None:
+    """Write the nvidia feature, with the toolkit's programs, for Garden Linux's own builder."""
+    refuse_dry(context)
+    session = Session.open(matrix, out, cache)
+    export, locked = prepare_export(session.project, to, os), session.current_lock()
+    logs = OutputFolder(session.out, session.cache).logs
+    with session.workspace(jobs) as workspace:
+        locked = locked or session.relock(workspace)[1]
+        toolkit = build_toolkit(session.project, locked, export.row, export.arch, workspace, logs)
+        write_export(export, toolkit)
+    if json:
+        folder = str(export.folder)
+        display.print_json({"folder": folder, "toolkit": export.toolkit, "notes": export.notes})
+        return
+    for note in export.notes:
+        print(f"note: {note}")
+    print(f"wrote {shown(export.folder)}, with toolkit {export.toolkit}")
