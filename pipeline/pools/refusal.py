@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from pipeline.model import runfile
 from pipeline.model.catalog import BranchFacts, DriverTables, Source
 from pipeline.model.errors import GpubakeError
 from pipeline.model.manifest import Manifest, Pair
@@ -13,8 +14,6 @@ from pipeline.pools.fit import names_of
 from pipeline.pools.request import Request
 from pipeline.project import shipped
 from pipeline.project.reading import read_document
-
-_FIRST_OPEN = 515
 
 
 class NothingFits(GpubakeError):  # noqa: N818 - it reads as a sentence in `except`
@@ -172,7 +171,7 @@ def _offers(source: Source, facts: Mapping[str, BranchFacts]) -> dict[str, Colle
     if not source.runfiles:
         return {branch: packages.modules for branch, packages in source.branches.items()}
     lasting = sorted(facts, key=lambda branch: facts[branch].end_of_life, reverse=True)
-    return {b: MODULE_TYPES if int(b) >= _FIRST_OPEN else ("proprietary",) for b in lasting}
+    return {branch: runfile.module_types(branch) for branch in lasting}
 
 
 def _branch_advice(

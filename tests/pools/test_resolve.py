@@ -141,7 +141,7 @@ def test_old_branches_and_images_are_a_warning():
     ("asked", "reason", "advice"),
     [
         ({"gpus": ["K80", "L4"]}, "Kepler ends with branch 470", "separate nodes"),
-        ({"gpus": "B200"}, "needs branch 570 or later", "has NVIDIA B200, with branch 570"),
+        ({"gpus": "B200"}, "needs branch 570 or later", "{version: 580, source: nvidia}"),
         ({"gpus": "T4", "cuda": "12.10"}, "offers CUDA 12.4, not 12.10", "`drivers`"),
         ({"gpus": "K80", "cuda": "12"}, "Kepler ends", "Ask for less CUDA"),
         ({"gpus": "L4", "driver": "470"}, "is not the 470", f"Take driver {MIDDLE} or {NEW}"),
