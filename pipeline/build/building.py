@@ -1,13 +1,15 @@
 """A build from start to end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
 
 from pipeline.build.graph import Graph
 from pipeline.build.output import OutputFolder
 from pipeline.build.published import Published
 from pipeline.build.results import collect
-from pipeline.build.scheduler import Failure, Scheduler, cached_results, with_needs
+from pipeline.build.scheduler import Failure, Outcomes, Scheduler, cached_results, with_needs
 from pipeline.build.step import Step
 from pipeline.host.cache import Cache, DamagedEntryError
 from pipeline.host.workspace import Workspace
@@ -18,6 +20,8 @@ from pipeline.model.plan import Plan
 from pipeline.model.project import Project
 from pipeline.model.provisional import with_blanks_filled
 from pipeline.remote.boot_keys import BootKey
+
+T = TypeVar("T")
 
 _ROUNDS = 4
 
@@ -62,16 +66,9 @@ def build(
     boot_key: BootKey | None = None,
 ) -> Built:
     out.read_manifest()  # refuses a foreign one before the work, not after
-    locked_at = {pin.sha256: s.locked_at for _, _, s in lock.sections() for pin in s.pins()}
-
-    def locate(pin: Pin) -> list[str]:
-        return workspace.mirrors.for_download(pin.archive, locked_at[pin.sha256])
-
     graph = Graph(project, lock, whole, published, boot_key)
-    scheduler = Scheduler(workspace, locate, out.logs)
-    cells = [
-        (p.cell.os.version, p.cell.flavor, p.cell.arch, p.cell.driver_version) for p in whole.pairs
-    ]
+    scheduler = scheduler_for(lock, workspace, out.logs)
+    cells = [pair.cell.key for pair in whole.pairs]
     # A new exclusion holds in the manifest whichever pairs this run builds.
     chosen = set(map(id, selected.pairs))
     reported = Plan(tuple(p for p in whole.pairs if p.excluded_because or id(p) in chosen), ())
@@ -102,7 +99,30 @@ def build(
     return _mending_damage(attempt, workspace)
 
 
-def _mending_damage(attempt: Callable[[], Built], workspace: Workspace) -> Built:
+def make(goals: Sequence[Step], lock: Lock, workspace: Workspace, logs: Path) -> Outcomes:
+    """Only these steps and what they need, into the cache."""
+    scheduler = scheduler_for(lock, workspace, logs)
+
+    def attempt() -> Outcomes:
+        outcomes = scheduler.run(goals, {})
+        for failure in outcomes.failures.values():
+            if isinstance(failure.error, DamagedEntryError):
+                raise failure.error
+        return outcomes
+
+    return _mending_damage(attempt, workspace)
+
+
+def scheduler_for(lock: Lock, workspace: Workspace, logs: Path) -> Scheduler:
+    locked_at = {pin.sha256: s.locked_at for _, _, s in lock.sections() for pin in s.pins()}
+
+    def locate(pin: Pin) -> list[str]:
+        return workspace.mirrors.for_download(pin.archive, locked_at[pin.sha256])
+
+    return Scheduler(workspace, locate, logs)
+
+
+def _mending_damage(attempt: Callable[[], T], workspace: Workspace) -> T:
     """A damaged cache entry is dropped when it is found, so the next round makes it again."""
     for _ in range(_ROUNDS - 1):
         try:

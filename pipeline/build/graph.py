@@ -23,8 +23,7 @@ from pipeline.model.lock import DriverSection, KernelSection, Lock, Pins
 from pipeline.model.patches import Patch
 from pipeline.model.plan import Cell, Plan
 from pipeline.model.project import Project
-from pipeline.model.versions import VersionRange
-from pipeline.node.gpus import Gpu, ModuleType
+from pipeline.node.gpus import ModuleType
 from pipeline.remote.boot_keys import BootKey
 
 
@@ -199,11 +198,7 @@ class Graph:
             if self._signer:
                 modules = self._shared(self._signer.modules_step(modules))
             needs[each.module_type] = modules
-        overrides = tuple(
-            Gpu(override.pci_id, override.name, override.modules)
-            for override in self._project.tables.gpu_overrides
-            if VersionRange.parse(override.driver).contains(spec.driver)
-        )
+        overrides = self._project.gpu_overrides(spec.driver)
         return installer_step(spec, kernel, overrides, needs, tools)
 
 

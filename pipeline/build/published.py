@@ -2,6 +2,7 @@
 
 import tarfile
 from dataclasses import dataclass
+from functools import cached_property
 
 import zstandard
 
@@ -9,9 +10,10 @@ from pipeline.build.image import ImageSpec
 from pipeline.build.installer import LAYER, InstallerSpec
 from pipeline.build.step import Job, Step
 from pipeline.host.files import sha256_of_file
+from pipeline.host.sparse import copy_sparse
 from pipeline.model import provenance
 from pipeline.model.errors import BuildError, InputError
-from pipeline.model.manifest import Artifact, File
+from pipeline.model.manifest import Artifact, File, Image, Installer
 from pipeline.remote.manifests import Found
 from pipeline.remote.signing import unseal
 
@@ -23,8 +25,16 @@ _NEW_REVISION = "Raise the driver's `revision`."
 class Published:
     found: Found
 
+    @cached_property
+    def _images(self) -> dict[str, Image]:
+        return {image.id: image for image in self.found.manifest.images}
+
+    @cached_property
+    def _installers(self) -> dict[str, Installer]:
+        return {installer.tag: installer for installer in self.found.manifest.installers}
+
     def image_step(self, spec: ImageSpec, kernel: str, signed_by: str | None) -> Step | None:
-        image = next((image for image in self.found.manifest.images if image.id == spec.id), None)
+        image = self._images.get(spec.id)
         if not image or not (download := image.download):
             return None
         if (image.kernel, image.toolkit) != (kernel, spec.toolkit):
@@ -38,13 +48,8 @@ class Published:
         def run(job: Job) -> None:
             disk = job.out / "disk.raw"
             packed = self.found.store.fetch(download, job.folder / "download")
-            with zstandard.open(packed, "rb") as source, disk.open("wb") as target:
-                while (chunk := source.read(1 << 20)) and target.tell() <= image.size:
-                    if chunk.count(0) == len(chunk):
-                        target.seek(len(chunk), 1)
-                    else:
-                        target.write(chunk)
-                target.truncate()
+            with zstandard.open(packed, "rb") as source:
+                copy_sparse(source, disk, image.size)
             if sha256_of_file(disk) != image.sha256:
                 raise BuildError(f"{download.file} does not hold the disk that the manifest names")
             rows = (f"{p.mount}\t{p.file_system}\t{p.offset}\n" for p in image.partitions)
@@ -54,7 +59,7 @@ class Published:
         return Step("fetch", f"fetch {image.id}", run, inputs=[image.id, image.sha256])
 
     def installer_step(self, spec: InstallerSpec) -> Step | None:
-        installer = next((i for i in self.found.manifest.installers if i.tag == spec.tag), None)
+        installer = self._installers.get(spec.tag)
         if not installer or not installer.blobs:
             return None
         then, now = ([*each.module_types, *each.fabric] for each in (installer, spec))

@@ -70,6 +70,8 @@ class Scheduler:
     def run(self, goals: Iterable[Step], known_failures: Mapping[Step, Failure]) -> Outcomes:
         steps = with_needs(goals)
         outcomes = Outcomes(cached_results(steps, self._workspace.cache), dict(known_failures))
+        for step, outputs in outcomes.results.items():
+            self._share(step, step.key(outcomes.results), outputs)
         rank = {step: (step.kind in _STARTS_LAST, index) for index, step in enumerate(steps)}
         sorter = TopologicalSorter({step: step.needs.values() for step in steps})
         sorter.prepare()
@@ -105,9 +107,14 @@ class Scheduler:
         with store.building(key, lambda: self._workspace.progress.note(notice)):
             if (outputs := store.lookup(key)) is None:
                 outputs = self._execute(step, outcomes.results)
-                store.record(key, outputs)
+                store.record(key, outputs, step.name)
                 outcomes.ran.add(step)
-            return outputs
+        self._share(step, key, outputs)
+        return outputs
+
+    def _share(self, step: Step, key: str, outputs: Outputs) -> None:
+        downloads = (pin.blob for pin in (*step.root, *step.pins))
+        self._workspace.cache.share(key, outputs, step.name, downloads)
 
     def _execute(self, step: Step, results: Mapping[Step, Outputs]) -> Outputs:
         workspace = self._workspace

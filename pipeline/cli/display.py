@@ -10,6 +10,7 @@ from pipeline.build.output import OutputFolder
 from pipeline.build.step import Step
 from pipeline.host.doctor import Finding
 from pipeline.model.lock import Lock
+from pipeline.model.manifest import Manifest, Pair
 from pipeline.model.plan import Plan
 from pipeline.project.reading import shown
 
@@ -60,24 +61,27 @@ def show_lock(path: Path, before: Lock, after: Lock, as_json: bool) -> None:
 
 
 def show_build(built: Built, out: OutputFolder, as_json: bool) -> None:
+    show_pairs(built.manifest, built.selected, out, as_json)
+    if not as_json:
+        counts = f"{built.steps_run} steps run, {built.steps_cached} cached"
+        print(f"\n{shown(out.manifest_path)}: {counts}")
+
+
+def show_pairs(manifest: Manifest, pairs: Sequence[Pair], out: OutputFolder, as_json: bool) -> None:
     if as_json:
-        print(built.manifest.render(), end="")
+        print(manifest.render(), end="")
         return
     print_table(
         ("OS", "FLAVOR", "KERNEL", "DRIVER", "STATUS", "INSTALLER"),
-        (
-            (p.os_version, p.flavor, p.kernel, p.driver, p.status, p.installer)
-            for p in built.selected
-        ),
+        ((p.os_version, p.flavor, p.kernel, p.driver, p.status, p.installer) for p in pairs),
     )
-    for pair in built.selected:
+    for pair in pairs:
         if pair.reason:
             print(
                 f"\n{pair.os_version} {pair.flavor} with {pair.driver} {pair.status}: {pair.reason}"
             )
         if pair.log:
             print(f"  log: {shown(out.folder / pair.log)}")
-    print(f"\n{shown(out.manifest_path)}: {built.steps_run} steps run, {built.steps_cached} cached")
 
 
 def show_findings(findings: Sequence[Finding], as_json: bool) -> None:

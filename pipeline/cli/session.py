@@ -1,6 +1,7 @@
 """The flags that tasks share, and the things that they open."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,12 +12,12 @@ import platformdirs
 from pydantic import ValidationError
 
 from pipeline.cli.progress import terminal_progress
-from pipeline.host.cache import Cache
+from pipeline.host.cache import Cache, Shared
 from pipeline.host.doctor import require_build_host
 from pipeline.host.files import exclusive, write_file
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.workspace import Workspace, open_workspace
-from pipeline.model.errors import InputError
+from pipeline.model.errors import HostError, InputError
 from pipeline.model.fields import Written
 from pipeline.model.lock import Lock
 from pipeline.model.project import Project
@@ -25,6 +26,8 @@ from pipeline.project.load import find_matrix, load_project
 from pipeline.project.lockfile import lock_path, read_lock
 from pipeline.project.reading import read_key, shown
 from pipeline.remote.boot_keys import BootKey
+from pipeline.remote.shared_cache import SharedCache
+from pipeline.remote.stores.locations import open_store
 from pipeline.sources.locking import resolve
 
 Settings = TypeVar("Settings", bound=Written)
@@ -39,10 +42,9 @@ class Session:
     cache: Cache
 
     @classmethod
-    def open(cls, matrix: str, out: str, cache: str) -> "Session":
-        folder = cache or os.environ.get("GPUBAKE_CACHE") or platformdirs.user_cache_dir("gpubake")
+    def open(cls, matrix: str, out: str, cache: str, shared: Shared | None = None) -> "Session":
         project = load_project(find_matrix(matrix))
-        return cls(project, _folder("--out", out), Cache(_folder("--cache", folder)))
+        return cls(project, _folder("--out", out), open_cache(cache, shared))
 
     @property
     def lock_path(self) -> Path:
@@ -66,6 +68,8 @@ class Session:
     def relock(self, workspace: Workspace) -> tuple[Lock, Lock]:
         """The lock before and after. Two runs at once take turns, and so agree."""
         with exclusive(self.project.path):
+            if load_project(self.project.path).matrix != self.project.matrix:
+                raise InputError(f"{shown(self.project.path)} has just changed", "Run this again.")
             before = read_lock(self.lock_path) or Lock()
             after = resolve(self.project, before, workspace)
             write_file(self.lock_path, after.render())
@@ -77,7 +81,9 @@ class Session:
             hint = "Add `secure_boot: {certificate: FILE}` to it."
             raise InputError("--secure-boot-key is given, and the matrix has no certificate", hint)
         if certificate and not file:
-            raise InputError("the matrix asks for Secure Boot", "Pass --secure-boot-key FILE.")
+            raise InputError(
+                "the matrix asks for Secure Boot", "Pass --secure-boot-key FILE, or --unsigned."
+            )
         return BootKey.parse(*read_key(file), certificate) if certificate else None
 
     def current_lock(self) -> Lock | None:
@@ -88,6 +94,25 @@ class Session:
                 "Run `gpubake lock` on this matrix. It leaves the other pins as they are.",
             )
         return lock
+
+
+def open_cache(flag: str, shared: Shared | None = None) -> Cache:
+    folder = flag or os.environ.get("GPUBAKE_CACHE") or platformdirs.user_cache_dir("gpubake")
+    return Cache(_folder("--cache", folder), shared)
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
+def open_shared_cache(flag: str, *, read_only: bool) -> Shared | None:
+    if not (location := flag or os.environ.get("GPUBAKE_REMOTE_CACHE")):
+        return None
+    try:
+        return SharedCache(open_store(location), warn, read_only=read_only)
+    except HostError as error:
+        warn(f"the shared cache is not used: {error.message}")
+        return None
 
 
 def _folder(flag: str, text: str) -> Path:

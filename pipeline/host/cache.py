@@ -8,10 +8,11 @@ locks/, tmp/     one builder for each key; scratch space
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Protocol
 
 from pydantic import BaseModel, ValidationError
 
@@ -25,17 +26,55 @@ class DamagedEntryError(HostError):
 
 
 Outputs = Mapping[str, Blob]
+Scratch = Callable[[], AbstractContextManager[Path]]
 
 
-class _Record(BaseModel):
+class Record(BaseModel):
     outputs: dict[str, Blob]
     seal: Sha256
+    name: str = ""
+
+    @classmethod
+    def of(cls, key: str, outputs: Outputs, name: str) -> "Record":
+        return cls(outputs=dict(outputs), seal=_seal(key, outputs), name=name)
+
+    @classmethod
+    def parse(cls, key: str, content: bytes) -> "Record | None":
+        try:
+            record = cls.model_validate_json(content)
+        except ValidationError:
+            return None
+        return record if record.seal == _seal(key, record.outputs) else None
+
+
+class Shared(Protocol):
+    """A cache that other machines fill too. It reports its own troubles and raises none."""
+
+    @property
+    def is_writable(self) -> bool: ...
+
+    def record(self, key: str) -> Record | None: ...
+
+    def fetch(self, blob: Blob, target: Path) -> bool:
+        """Whether `target` now has just these bytes."""
+
+    def offer(
+        self, key: str, record: Record, files: Mapping[Blob, Path], scratch: Scratch
+    ) -> None: ...
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, shared: Shared | None = None) -> None:
         self.folder = folder.absolute()
+        self._shared = shared
+        # Most outputs are needed only for their hashes, so they are fetched when they are read.
+        self._fetches_late = True
         self._hashed: dict[str, str] = {}
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other machines get what this one makes."""
+        return self._shared is not None and self._shared.is_writable
 
     def blob_path(self, sha256: str) -> Path:
         return self.folder / "blobs" / sha256
@@ -67,8 +106,21 @@ class Cache:
             self._hashed[sha256] = self.stamp(path, sha256)
         return True
 
+    def obtain(self, blob: Blob) -> bool:
+        """Whether it is here and intact, if need be from the shared cache."""
+        if self.is_intact(blob.sha256):
+            return True
+        if not self._shared:
+            return False
+        with self.building(f"fetch-{blob.sha256}"), self.scratch() as folder:
+            if not self.is_intact(blob.sha256) and self._shared.fetch(blob, folder / "blob"):
+                self.add(folder / "blob")
+        return self.is_intact(blob.sha256)
+
     def verified(self, blob: Blob) -> Path:
-        if not self.is_intact(blob.sha256):
+        if not self.obtain(blob):
+            # From now on a step counts as cached only with all its outputs at hand.
+            self._fetches_late = False
             raise DamagedEntryError(
                 f"cache entry {self.blob_path(blob.sha256)} was damaged",
                 "Run the build again. If this recurs, check the disk.",
@@ -79,7 +131,7 @@ class Cache:
         """Whether any file has this content, hashing it only if it was touched since last time."""
         if not path.is_file():
             return False
-        stamp = self._stamp_path(path)
+        stamp = self.stamp_path(path)
         if stamp.is_file() and stamp.read_bytes() == _identity(path, sha256).encode():
             return True
         if sha256_of_file(path) != sha256:
@@ -89,22 +141,32 @@ class Cache:
 
     def stamp(self, path: Path, sha256: str) -> str:
         identity = _identity(path, sha256)
-        write_file(self._stamp_path(path), identity, durable=False)
+        write_file(self.stamp_path(path), identity, durable=False)
+        _mark_used(self.stamp_path(path))
         return identity
 
     def lookup(self, key: str) -> Outputs | None:
-        try:
-            record = _Record.model_validate_json((self.folder / "steps" / key).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        path = self.folder / "steps" / key
+        record = Record.parse(key, path.read_bytes()) if path.is_file() else None
+        if record and all(self._has(blob) for blob in record.outputs.values()):
+            _mark_used(path)
+            return record.outputs
+        if not self._shared or not (record := self._shared.record(key)):
             return None
-        hashes = [blob.sha256 for blob in record.outputs.values()]
-        sound = record.seal == _seal(key, record.outputs)
-        present = sound and all(self.holds(self.blob_path(sha256), sha256) for sha256 in hashes)
-        return record.outputs if present else None
+        if not self._fetches_late and not all(map(self.obtain, record.outputs.values())):
+            return None
+        self.record(key, record.outputs, record.name)
+        return record.outputs
 
-    def record(self, key: str, outputs: Outputs) -> None:
-        record = _Record(outputs=dict(outputs), seal=_seal(key, outputs))
+    def record(self, key: str, outputs: Outputs, name: str = "") -> None:
+        record = Record.of(key, outputs, name)
         write_file(self.folder / "steps" / key, record.model_dump_json(), durable=False)
+
+    def share(self, key: str, outputs: Outputs, name: str, downloads: Iterable[Blob]) -> None:
+        """Give other machines a step's outputs, and what it takes to make them again."""
+        if self._shared:
+            files = {blob: self.blob_path(blob.sha256) for blob in (*downloads, *outputs.values())}
+            self._shared.offer(key, Record.of(key, outputs, name), files, self.scratch)
 
     def building(
         self, key: str, waiting: Callable[[], None] | None = None
@@ -118,7 +180,7 @@ class Cache:
         parent.mkdir(parents=True, exist_ok=True)
         with exclusive(parent):
             for folder in parent.iterdir():
-                _remove_if_abandoned(folder)
+                remove_if_abandoned(folder)
             own = Path(mkdtemp(dir=parent))
             descriptor = os.open(own, os.O_RDONLY)
             try_lock(descriptor)
@@ -128,7 +190,10 @@ class Cache:
             remove_tree(own)
             os.close(descriptor)
 
-    def _stamp_path(self, path: Path) -> Path:
+    def _has(self, blob: Blob) -> bool:
+        return self.holds(self.blob_path(blob.sha256), blob.sha256)
+
+    def stamp_path(self, path: Path) -> Path:
         return self.folder / "stamps" / sha256_of_bytes(os.fsencode(path.absolute()))
 
 
@@ -137,12 +202,17 @@ def _identity(path: Path, sha256: str) -> str:
     return json.dumps([sha256, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino])
 
 
+def _mark_used(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path)
+
+
 def _seal(key: str, outputs: Outputs) -> str:
     """Ties a record to its key, so that a damaged or misplaced one is a miss."""
     return digest_of([key, {name: blob.model_dump() for name, blob in outputs.items()}])
 
 
-def _remove_if_abandoned(folder: Path) -> None:
+def remove_if_abandoned(folder: Path) -> None:
     try:
         descriptor = os.open(folder, os.O_RDONLY)
     except (FileNotFoundError, PermissionError):

@@ -37,6 +37,10 @@ class DownloadError(HostError):
     pass
 
 
+class ForbiddenError(DownloadError):
+    """Also what a bucket that may not be listed says of a file that it lacks."""
+
+
 class AbsentError(DownloadError):
     """The server or the disk answered, and has no such file."""
 
@@ -79,13 +83,13 @@ class Downloader:
                 # The adapter retries a request, but not a body that breaks off.
                 broke_off = isinstance(error, requests.exceptions.ChunkedEncodingError)
                 if attempt == _ATTEMPTS or not broke_off:
-                    is_absent = error.response is not None and error.response.status_code == 404
-                    failure = AbsentError if is_absent else DownloadError
+                    status = 0 if error.response is None else error.response.status_code
+                    failure = {403: ForbiddenError, 404: AbsentError}.get(status, DownloadError)
                     raise failure(without_credentials(f"{url}: {cause_of(error)}")) from None
         return file
 
     def _fetch_one(self, pin: Pin, locate: Locate) -> None:
-        if self._cache.is_intact(pin.sha256):
+        if self._cache.obtain(pin.blob):
             return
         with self._cache.building(pin.sha256):
             if self._cache.is_intact(pin.sha256):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
-from pipeline.model.digests import Sha256
+from pipeline.model.digests import Blob, Sha256
 from pipeline.model.fields import Arch, if_any, shaped
 from pipeline.node.gpus import ModuleType
 
@@ -34,6 +34,10 @@ class Pin(Locked):
     path: RelativePath
     size: int = Field(ge=0)
     sha256: Sha256
+
+    @property
+    def blob(self) -> Blob:
+        return Blob(sha256=self.sha256, size=self.size)
 
 
 Pins = tuple[Pin, ...]

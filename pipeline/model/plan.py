@@ -30,6 +30,11 @@ class Cell:
         return self.locked_driver.version if self.locked_driver else self.driver.version
 
     @property
+    def key(self) -> tuple[str, str, str, str]:
+        """As a manifest's pair has it."""
+        return self.os.version, self.flavor, self.arch, self.driver_version
+
+    @property
     def kernel_release(self) -> str | None:
         return self.locked_kernel.release if self.locked_kernel else None
 

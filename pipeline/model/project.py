@@ -19,8 +19,8 @@ from pipeline.model.features import Feature
 from pipeline.model.matrix import DriverRow, Matrix, OsRow
 from pipeline.model.patches import Patch
 from pipeline.model.secure_boot import Certificate
-from pipeline.model.versions import branch_of
-from pipeline.node.gpus import ModuleType
+from pipeline.model.versions import VersionRange, branch_of
+from pipeline.node.gpus import Gpu, ModuleType
 
 METAL = "metal"
 
@@ -92,6 +92,13 @@ class Project:
 
     def module_types(self, row: DriverRow) -> tuple[ModuleType, ...]:
         return tuple(sorted(set(row.modules or self.offered_module_types(row))))
+
+    def gpu_overrides(self, driver: str) -> tuple[Gpu, ...]:
+        return tuple(
+            Gpu(override.pci_id, override.name, override.modules)
+            for override in self.tables.gpu_overrides
+            if VersionRange.parse(override.driver).contains(driver)
+        )
 
     def patches_for(
         self, row: DriverRow, driver: str, kernel: str, module_type: ModuleType

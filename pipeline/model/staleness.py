@@ -101,6 +101,7 @@ def driver_wanted(project: Project, row: DriverRow, arch: str) -> Wanted:
         file = row.runfile.rpartition("/")[2] if row.runfile else f"any of {runfiles.archive}"
         request = _request(
             (),
+            version=row.version,
             runfile=file,
             checksum=row.sha256 or "any",
             fabric=project.fabric_archive(row) or "none",

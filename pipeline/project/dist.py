@@ -1,8 +1,10 @@
 """An output folder, as every stage reads it."""
 
 import json
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -15,6 +17,15 @@ from pipeline.model.merge import with_runs
 
 def oci_blob_path(sha256: str) -> str:
     return f"oci/blobs/sha256/{sha256}"
+
+
+def described_blob(descriptor: Mapping[str, Any]) -> Blob:
+    return Blob(sha256=descriptor["digest"].removeprefix("sha256:"), size=descriptor["size"])
+
+
+def blobs_named_by(oci_manifest: bytes) -> list[Blob]:
+    document = json.loads(oci_manifest)
+    return [Blob.of(oci_manifest), *map(described_blob, (document["config"], *document["layers"]))]
 
 
 class Dist:
@@ -43,15 +54,8 @@ class Dist:
 
     def blobs_of(self, installer: Installer) -> list[Blob]:
         """Its manifest, its config, and its layers in order."""
-        content = (
-            self.folder / oci_blob_path(installer.digest.removeprefix("sha256:"))
-        ).read_bytes()
-        document = json.loads(content)
-        parts = (document["config"], *document["layers"])
-        return [
-            Blob.of(content),
-            *(Blob(sha256=p["digest"].removeprefix("sha256:"), size=p["size"]) for p in parts),
-        ]
+        path = self.folder / oci_blob_path(installer.digest.removeprefix("sha256:"))
+        return blobs_named_by(path.read_bytes())
 
     def runs(self) -> list[Evidence]:
         runs = []
@@ -67,24 +71,27 @@ class Dist:
     def record(self, evidence: Iterable[Evidence]) -> Manifest:
         """Keep the evidence of a run, and show it in the manifest."""
         with exclusive(self.folder):
+            runs = defaultdict[object, dict[object, Evidence]](dict)
+            for run in self.runs():
+                runs[run.key[:4]][run.key] = run
             for new in evidence:
-                earlier = self.runs()
-                if new.result == "not-run" and any(
-                    old.key == new.key and old.result != "not-run" for old in earlier
-                ):
-                    continue
-                write_file(self._path_of(new), new.model_dump_json(indent=2) + "\n")
-                for old in earlier:
-                    if old.result == "not-run" and old.key != new.key and _stands_in(new, old):
-                        self._path_of(old).unlink(missing_ok=True)
+                self._keep(new, runs[new.key[:4]])
             manifest = with_runs(self.built_manifest(), self.runs())
             write_file(self.manifest_path, manifest.render())
         return manifest
 
+    def _keep(self, new: Evidence, earlier: dict[object, Evidence]) -> None:
+        """`earlier` has the runs of its level, digests and module type."""
+        same = earlier.get(new.key)
+        if new.result == "not-run" and same and same.result != "not-run":
+            return
+        write_file(self._path_of(new), new.model_dump_json(indent=2) + "\n")
+        for old in list(earlier.values()):
+            # This is the run that it could not make, although of another instance type.
+            is_made_up = old.key != new.key and old.gpu_model in (None, new.gpu_model)
+            if old.result == "not-run" and is_made_up:
+                self._path_of(earlier.pop(old.key)).unlink(missing_ok=True)
+        earlier[new.key] = new
+
     def _path_of(self, evidence: Evidence) -> Path:
         return self._runs / f"{digest_of(evidence.key)}.json"
-
-
-def _stands_in(new: Evidence, old: Evidence) -> bool:
-    """Whether `new` is the run that `old` could not make, although of another instance type."""
-    return new.key[:4] == old.key[:4] and old.gpu_model in (None, new.gpu_model)

@@ -1,6 +1,7 @@
 """The files that `init` writes: all of them or none, and never over another."""
 
 import filecmp
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pipeline.project.load import DEFAULT_MATRIX
 from pipeline.project.reading import read_document, shown
 
 WORKFLOWS = shipped.IMAGES / "workflows"
+_ORIGIN = re.compile(r"(\w[\w-]*/\w[\w.-]*)@(\w[\w./-]*)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,16 @@ class Started:
     notes: tuple[str, ...]
 
 
-def write_starter(folder: Path, versions: Path | None = None, *, workflow: bool = False) -> Started:
-    """`versions` is gardenlinux-nvidia-installer's file, to make the matrix from."""
+def write_starter(
+    folder: Path, versions: Path | None = None, *, workflow: str | None = None
+) -> Started:
+    """`versions` is gardenlinux-nvidia-installer's file, to make the matrix from.
+
+    `workflow` is where the workflows find gpubake.
+    """
     matrix, schema = folder / DEFAULT_MATRIX, folder / shipped.SCHEMA.name
     matrices = list(filter(_is_taken, (matrix, matrix.with_suffix(".yml"))))
-    workflows = _workflows(folder) if workflow else {}
+    workflows = _workflows(folder, workflow) if workflow is not None else {}
     wants_matrix = bool(versions) or not (workflow and matrices)
     raise_all(
         InputError(f"{shown(path)} exists already", "Edit it, or move it away first.")
@@ -54,12 +61,24 @@ def _is_taken(path: Path) -> bool:
     return path.exists() or path.is_symlink()
 
 
-def _workflows(folder: Path) -> dict[Path, bytes]:
+def _workflows(folder: Path, origin: str) -> dict[Path, bytes]:
+    if not (match := _ORIGIN.fullmatch(origin.strip())):
+        raise InputError(
+            f"--workflow takes OWNER/REPOSITORY@REF, not {origin!r:.80}",
+            "Name gpubake's repository on GitHub, and a commit or tag of it.",
+        )
+
+    def filled(template: Path) -> bytes:
+        # Quoted, or a commit such as 1234e56 would be a number.
+        values = {"OWNER/gpubake": match[1], "@REF": f"@{match[2]}", ": REF": f': "{match[2]}"'}
+        text = template.read_bytes().decode()
+        return re.sub("|".join(values), lambda found: values[found[0]], text).encode()
+
     sources = sorted(filter(Path.is_file, WORKFLOWS.rglob("*")))
     if not sources:
         raise HostError(f"{WORKFLOWS} has no workflows", "Install gpubake again.")
     target = folder / ".github" / "workflows"
-    return {target / source.relative_to(WORKFLOWS): source.read_bytes() for source in sources}
+    return {target / source.relative_to(WORKFLOWS): filled(source) for source in sources}
 
 
 def _write_all(files: Mapping[Path, bytes]) -> None:

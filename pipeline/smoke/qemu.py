@@ -20,7 +20,8 @@ Firmware = Literal["bios", "uefi"]
 SILENCE_SECONDS = 600
 _KVM_TRIAL_SECONDS = 20
 # Emulated, the instructions that speed up copying and hashing are slower than plain code.
-_CPUS = {"kvm": "max", "tcg": "qemu64,+popcnt,+rdrand,+sse4.1,+sse4.2,+ssse3"}
+# QEMU 7.2 has left garbage in the flags at the retry of a cmpxchg16b, and the guest panicked.
+_CPUS = {"kvm": "max", "tcg": "qemu64,-cx16,+popcnt,+rdrand,+sse4.1,+sse4.2,+ssse3"}
 # Emulated processors can run stale code while the kernel patches itself, and then it panics.
 _PROCESSORS = {"kvm": "2", "tcg": "1"}
 _OVMF = Path("/usr/share/OVMF")

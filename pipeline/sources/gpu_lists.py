@@ -13,7 +13,6 @@ from pipeline.model.errors import InputError
 from pipeline.model.lock import RUNFILE, DriverSection
 from pipeline.model.matrix import DriverRow
 from pipeline.model.project import Project
-from pipeline.model.versions import VersionRange
 from pipeline.node.gpus import Gpu, supported_gpus
 
 _MAX_LIST_BYTES = 16 << 20
@@ -29,11 +28,7 @@ def gpus_of(
     pin, mirrors = driver.documentation, workspace.mirrors
     workspace.downloader.fetch([pin], lambda p: mirrors.for_download(p.archive, driver.locked_at))
     file, name = workspace.cache.blob_path(pin.sha256), Path(pin.path).name
-    overrides = [
-        Gpu(override.pci_id, override.name, override.modules)
-        for override in project.tables.gpu_overrides
-        if VersionRange.parse(override.driver).contains(driver.version)
-    ]
+    overrides = project.gpu_overrides(driver.version)
     try:
         text = _in_runfile(file, name) if pin.name == RUNFILE else _in_package(workspace, file)
         return supported_gpus(json.loads(text)["chips"], overrides, project.module_types(row))

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pipeline.host.downloads import AbsentError, DownloadError
+from pipeline.host.downloads import AbsentError, DownloadError, ForbiddenError
 from pipeline.host.mirrors import variable_for
 from pipeline.host.workspace import Workspace
 from pipeline.model.catalog import VERSION, Base
@@ -26,10 +26,9 @@ def later_suites(workspace: Workspace, base: Base, suite: str, now: datetime) ->
         url = f"{mirror}/{name if name.endswith('/') else f'dists/{name}/'}InRelease"
         try:
             file = workspace.downloader.download(url, _MAX_RELEASE_BYTES)
+        except (AbsentError, ForbiddenError):
+            return False
         except DownloadError as error:
-            # A bucket that may not be listed says 403 for what it lacks.
-            if isinstance(error, AbsentError) or error.message.endswith("HTTP 403"):
-                return False
             raise HostError(error.message, hint) from None
         return file.read_bytes().startswith(b"-----BEGIN PGP SIGNED MESSAGE-----")
 

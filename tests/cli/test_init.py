@@ -29,7 +29,7 @@ def contents(folder):
 
 
 def test_an_import_with_workflows(gpubake, here):
-    run = gpubake("init", "--from", "../versions.yaml", "--workflow")
+    run = gpubake("init", "--from", "../versions.yaml", "--workflow=acme/gpubake@v1")
     assert (run.code, "versions.yaml:3: arm64 is left out" in run.out) == (0, True)
     files = contents(here)
     assert b"'1877.10'" in files.pop("matrix.yaml")
@@ -41,17 +41,29 @@ def test_an_import_with_workflows(gpubake, here):
 def test_beside_a_matrix_only_the_workflows_are_written(gpubake, here, name):
     mine = {name: b"mine", ".github/workflows/other.yml": b"mine"}
     write(here, mine)
-    assert gpubake("init", "--workflow").code == 0
+    assert gpubake("init", "--workflow=acme/gpubake@v1").code == 0
     assert contents(here) == mine | WORKFLOWS
 
 
 @pytest.mark.parametrize(
     ("existing", "flags", "message"),
     [
-        (".github/workflows/update.yml", ["--workflow"], "update.yml exists already"),
-        (".github", ["--workflow"], ".github is not a folder"),
-        ("matrix.yaml", ["--workflow", "--from", "../versions.yaml"], "matrix.yaml exists"),
-        ("other", ["--workflow", "--from", "../broken.yaml"], "`cpu_arch` is missing"),
+        (
+            ".github/workflows/update.yml",
+            ["--workflow=acme/gpubake@v1"],
+            "update.yml exists already",
+        ),
+        (".github", ["--workflow=acme/gpubake@v1"], ".github is not a folder"),
+        (
+            "matrix.yaml",
+            ["--workflow=acme/gpubake@v1", "--from", "../versions.yaml"],
+            "matrix.yaml exists",
+        ),
+        (
+            "other",
+            ["--workflow=acme/gpubake@v1", "--from", "../broken.yaml"],
+            "`cpu_arch` is missing",
+        ),
         ("other", ["--from", "absent.yaml"], "cannot read absent.yaml"),
         ("other", ["--from", ""], "--from is empty"),
     ],
@@ -78,4 +90,4 @@ def test_a_full_disk_leaves_nothing(gpubake, here, monkeypatch):
             raise OSError(errno.ENOSPC, "full")
 
     monkeypatch.setattr(Path, "write_bytes", filling)
-    assert (gpubake("init", "--workflow").code, list(here.iterdir())) == (3, [])
+    assert (gpubake("init", "--workflow=acme/gpubake@v1").code, list(here.iterdir())) == (3, [])

@@ -55,13 +55,15 @@ def debian(*packages):
 
 
 @cache
-def conda(*specs):
+def conda(*specs, required=False):
     """The folder with the programs of these conda-forge packages, such as `cosign=2.5.0`."""
 
     def make(folder):
-        if not shutil.which("micromamba"):
-            pytest.skip(f"micromamba is needed to get {', '.join(specs)}")
+        if not (client := shutil.which("micromamba") or shutil.which("conda")):
+            (pytest.fail if required else pytest.skip)(
+                f"micromamba is needed for {', '.join(specs)}"
+            )
         channel = ("--override-channels", "--channel", "conda-forge")
-        _run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, *specs)
+        _run(client, "create", "--yes", "--quiet", "--prefix", folder, *channel, *specs)
 
     return _once(specs, make) / "bin"

@@ -1,53 +1,79 @@
 """The tasks that plan, lock and build. Each parses its flags, calls the pipeline and prints."""
 
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 from invoke.context import Context
 
 from pipeline.build import building
+from pipeline.build.graph import Graph
+from pipeline.build.merging import Merger, parts_in
 from pipeline.build.output import OutputFolder
-from pipeline.build.published import Published
-from pipeline.cli import display
+from pipeline.cli import display, fan_out
 from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
-from pipeline.cli.reader import read_manifest
-from pipeline.cli.session import Session
+from pipeline.cli.selection import published_at, released, required_lock, shard_of
+from pipeline.cli.session import Session, open_shared_cache, warn
 from pipeline.model.errors import InputError
 from pipeline.model.lock import Lock
-from pipeline.model.plan import make_plan, select
+from pipeline.model.plan import Plan, make_plan, select
+from pipeline.model.sizes import parse_size
 from pipeline.model.staleness import stale_sections
 from pipeline.project.lockfile import read_lock
 from pipeline.project.reading import shown
 
-_PUBLISHED = "A published store. What it holds is fetched, and not built again."
+_HELP = {
+    "manifest": "A published store. What it holds is fetched, and not built again.",
+    "read_only": "Add nothing to the remote cache, as in a pull request.",
+    "remote_cache": "A cache for many machines: s3:// or a folder. Default: $GPUBAKE_REMOTE_CACHE.",
+    "shard": "Only this shard, as `plan --github` names it.",
+}
 
 
-def _published(location: str, key_files: list[str] | None) -> Published | None:
-    if key_files and not location:
-        raise InputError("--public-key needs --manifest")
-    return Published(read_manifest(location, key_files)) if location else None
-
-
-@task(manifest=_PUBLISHED)
+@task(
+    **_HELP,
+    disk="With --github: the disk space of each runner. Default: 14GB.",
+    github="Print the work that is left as jobs, in the form of $GITHUB_OUTPUT.",
+    gpu="With --github: also plan published pairs that no GPU has tested.",
+)
 def plan(
     context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",
+    remote_cache: str = "",
+    read_only: bool = False,
     os: list[str] | None = None,
     driver: list[str] | None = None,
     manifest: str = "",
     public_key: list[str] | None = None,
+    github: bool = False,
+    disk: str = "",
+    gpu: bool = False,
     json: bool = False,
 ) -> None:
     """List the pairs and the steps: cached, to build, or excluded and why."""
-    session = Session.open(matrix, out, cache)
-    project, locked = session.project, read_lock(session.lock_path)
-    stale = stale_sections(project, locked) if locked else ["not made yet; `build` makes it"]
+    if (disk or gpu) and not github:
+        raise InputError("--disk and --gpu need --github")
+    session = Session.open(matrix, out, cache, open_shared_cache(remote_cache, read_only=read_only))
+    project = session.project
+    locked = required_lock(session, "--github") if github else read_lock(session.lock_path)
     whole = make_plan(project, locked or Lock())
     selected = select(whole, os or (), driver or ())
+    if github and locked:
+        space = parse_size("--disk", disk or "14GB")
+        published = published_at(manifest, public_key, may_be_empty=True)
+        is_released = released(session, published, on_gpu=gpu)
+        wanted = {id(p) for p in selected.pairs if not (p.excluded_because or is_released(p.cell))}
+        left = [index for index, pair in enumerate(whole.pairs) if id(pair) in wanted]
+        fan_out.show_jobs(
+            session, Graph(project, locked, whole, published), whole, left, space, json
+        )
+        return
+    stale = stale_sections(project, locked) if locked else ["not made yet; `build` makes it"]
     # Only a lock says which kernel and driver a row means.
-    published = _published(manifest, public_key) if not stale else None
+    published = published_at(manifest, public_key) if not stale else None
     steps = building.forecast(project, locked or Lock(), whole, selected, session.cache, published)
     notes = [*whole.notes, *(f"{shown(session.lock_path)}: {line}" for line in stale)]
     display.show_plan(selected, steps, notes, json)
@@ -70,37 +96,101 @@ def lock(
     display.show_lock(session.lock_path, before, after, json)
 
 
-@task(manifest=_PUBLISHED, secure_boot_key="The private key of the matrix's certificate.")
+@task(
+    **_HELP,
+    secure_boot_key="The private key of the matrix's certificate.",
+    unsigned="Leave out the matrix's Secure Boot signing, as where the key is not at hand.",
+)
 def build(
     context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",
+    remote_cache: str = "",
+    read_only: bool = False,
     os: list[str] | None = None,
     driver: list[str] | None = None,
+    shard: str = "",
     manifest: str = "",
     public_key: list[str] | None = None,
     secure_boot_key: str = "",
+    unsigned: bool = False,
     jobs: str = "",
     json: bool = False,
 ) -> None:
     """Build node images and installers, check each pair, and write the manifest."""
     refuse_dry(context)
-    session = Session.open(matrix, out, cache)
-    output, locked = OutputFolder(session.out, session.cache), session.current_lock()
+    if unsigned and secure_boot_key:
+        raise InputError("pass --unsigned or --secure-boot-key, not both")
+    session = Session.open(matrix, out, cache, open_shared_cache(remote_cache, read_only=read_only))
+    output = OutputFolder(session.out, session.cache)
+    locked = required_lock(session, "--shard") if shard else session.current_lock()
     # A mistyped flag is refused before the locking, not after it.
-    select(make_plan(session.project, locked or Lock()), os or (), ())
-    published, boot_key = _published(manifest, public_key), session.boot_key(secure_boot_key)
+    whole = make_plan(session.project, locked or Lock())
+    select(whole, os or (), ())
+    part = shard_of(shard, whole, os, driver) if shard else None
+    published = published_at(manifest, public_key, may_be_empty=bool(part))
+    if locked and part and part.work != "pairs":
+        with session.workspace(jobs) as workspace:
+            code = fan_out.compile_shard(session, locked, whole, part, published, workspace, json)
+        exit_with(code)
+        return
+    project = session.project
+    if unsigned and project.certificate:
+        # What is published is signed, and would not fit the rest.
+        project, published = replace(project, certificate=None), None
+    boot_key = None if unsigned else session.boot_key(secure_boot_key)
     with session.workspace(jobs) as workspace:
         locked = locked or session.relock(workspace)[1]
         whole = make_plan(session.project, locked)
         for note in whole.notes:
             workspace.progress.note(f"note: {note}")
-        selected = select(whole, os or (), driver or ())
+        selected = part.of(whole) if part else select(whole, os or (), driver or ())
         built = building.build(
-            session.project, locked, whole, selected, workspace, output, published, boot_key
+            project, locked, whole, selected, workspace, output, published, boot_key
         )
     display.show_build(built, output, json)
     for hint in dict.fromkeys(error.hint for error in built.errors if error.hint):
         print(hint, file=sys.stderr)
     exit_with(built.exit_code)
+
+
+@task(
+    **_HELP | {"manifest": "A published store. A pair that it holds is not missed."},
+    files="Also gather the disks and installers, from the shards' folders or a cache.",
+    from_="A shard's output folder, or a folder of them. May be repeated.",
+)
+def merge(
+    context: Context,
+    from_: list[str] | None = None,
+    matrix: str = "",
+    out: str = "dist",
+    cache: str = "",
+    remote_cache: str = "",
+    shard: str = "",
+    manifest: str = "",
+    public_key: list[str] | None = None,
+    files: bool = True,
+    json: bool = False,
+) -> None:
+    """Join the results of shards in one manifest, where a lost shard's pairs show as missing."""
+    refuse_dry(context)
+    session = Session.open(matrix, out, cache, open_shared_cache(remote_cache, read_only=True))
+    output = OutputFolder(session.out, session.cache)
+    if not from_:
+        raise InputError("--from is missing", "Name the shards' output folders.")
+    if output.read_manifest():
+        raise InputError(f"{shown(output.manifest_path)} exists already", "Pass another --out.")
+    whole = make_plan(session.project, required_lock(session, "merge"))
+    is_released = released(session, published_at(manifest, public_key, may_be_empty=True))
+    asked = shard_of(shard, whole).of(whole) if shard else whole
+    expected = Plan(tuple(pair for pair in asked.pairs if not is_released(pair.cell)), ())
+    merger = Merger(session.project.matrix.name, session.cache, files, warn)
+    for folder in from_:
+        if not (parts := parts_in(Path(folder))):
+            warn(f"there is no manifest.json in or just below {folder}")
+        for part in parts:
+            merger.take(part)
+    merged = merger.write(whole, expected, output)
+    display.show_pairs(merged, merged.pairs, output, json)
+    exit_with(int(any(pair.status == "failed" for pair in merged.pairs)))

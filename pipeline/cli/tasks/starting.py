@@ -16,9 +16,9 @@ from pipeline.project.starter import write_starter
 
 @task(
     from_="gardenlinux-nvidia-installer's versions.yaml, to make the matrix from.",
-    workflow="Also write GitHub workflows into .github/workflows. Beside a matrix, only those.",
+    workflow="Also write GitHub workflows that call gpubake at this OWNER/REPOSITORY@REF.",
 )
-def init(context: Context, from_: str | None = None, workflow: bool = False) -> None:
+def init(context: Context, from_: str | None = None, workflow: str | None = None) -> None:
     """Write matrix.yaml, and its schema for editors, in the current folder."""
     refuse_dry(context)
     if from_ == "":

@@ -1,0 +1,313 @@
+# Builds, tests and publishes what a store lacks. docs/automation.md has the inputs.
+name: matrix
+
+on:
+  workflow_call:
+    inputs:
+      gpubake-repository:
+        description: The repository of gpubake, as OWNER/NAME.
+        type: string
+        required: true
+      gpubake-ref:
+        description: Its commit or tag.
+        type: string
+        required: true
+      matrix:
+        type: string
+        default: matrix.yaml
+      region:
+        type: string
+        default: us-east-1
+      bucket:
+        description: Holds the store, the shared cache and the objects of EC2 tests.
+        type: string
+        default: ""
+      public-key:
+        description: The store's public key, by its path in your repository.
+        type: string
+        default: signing.pub
+      build-role:
+        description: With none, nothing is cached, tested on EC2 or published.
+        type: string
+        default: ""
+      publish-role:
+        type: string
+        default: ""
+      ec2:
+        description: Also test on cloud GPUs.
+        type: boolean
+        default: false
+      private:
+        description: Only your organisation reads the store and the registry.
+        type: boolean
+        default: false
+      read-only:
+        description: Add nothing to the shared cache, and sign nothing.
+        type: boolean
+        default: false
+      lock:
+        description: Lock first, for a matrix with no committed lock.
+        type: boolean
+        default: false
+      runs-on:
+        type: string
+        default: ubuntu-24.04
+      disk:
+        description: The free space of such a runner.
+        type: string
+        default: 14GB
+    secrets:
+      GPUBAKE_SIGNING_KEY:
+      GPUBAKE_SECURE_BOOT_KEY:
+      GPUBAKE_KEY_PASSWORD:
+      GPUBAKE_DOCKER_CONFIG:
+        description: A Docker config.json with the login of a registry other than ECR.
+
+permissions: {}
+
+defaults:
+  run: {shell: bash}
+
+env:
+  MATRIX: ${{ inputs.matrix }}
+  STORE: ${{ inputs.build-role && format('s3://{0}/store', inputs.bucket) || '' }}
+  PUBLIC_KEY: ${{ inputs.build-role && inputs.public-key || '' }}
+  GPUBAKE_REMOTE_CACHE: ${{ inputs.build-role && format('s3://{0}/cache', inputs.bucket) || '' }}
+  READ_ONLY: ${{ inputs.read-only && 'yes' || '' }}
+
+jobs:
+  plan:
+    runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: 60
+    permissions: {contents: read, id-token: write}
+    outputs:
+      compiles: ${{ steps.plan.outputs.compiles }}
+      shards: ${{ steps.plan.outputs.shards }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ inputs.gpubake-repository }}
+          ref: ${{ inputs.gpubake-ref }}
+          path: .gpubake
+          persist-credentials: false
+      - uses: ./.gpubake/.github/actions/setup
+      - if: inputs.lock
+        run: gpubake lock --matrix "$MATRIX"
+      # With a wildcard first, the artifact keeps the lock's path.
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: inputs.lock
+        with:
+          name: lock
+          path: "**/*.lock"
+      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        if: inputs.build-role
+        with:
+          role-to-assume: ${{ inputs.build-role }}
+          aws-region: ${{ inputs.region }}
+          role-duration-seconds: 3600
+      - id: plan
+        env:
+          DISK: ${{ inputs.disk }}
+          GPU: ${{ inputs.ec2 && 'yes' || '' }}
+        run: >-
+          gpubake plan --github --matrix "$MATRIX" --manifest "$STORE" --public-key "$PUBLIC_KEY"
+          --disk "$DISK" ${GPU:+--gpu} ${READ_ONLY:+--read-only} >>"$GITHUB_OUTPUT"
+
+  compile:
+    name: ${{ matrix.name }}
+    needs: plan
+    if: needs.plan.outputs.compiles != '[]'
+    runs-on: ${{ inputs.runs-on }}
+    permissions: {contents: read, id-token: write}
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.compiles) }}
+    env:
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ inputs.gpubake-repository }}
+          ref: ${{ inputs.gpubake-ref }}
+          path: .gpubake
+          persist-credentials: false
+      - uses: ./.gpubake/.github/actions/setup
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: inputs.lock
+        with: {name: lock}
+      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        with:
+          role-to-assume: ${{ inputs.build-role }}
+          aws-region: ${{ inputs.region }}
+          role-duration-seconds: 21600
+      - run: >-
+          gpubake build --matrix "$MATRIX" --shard "$SHARD"
+          --manifest "$STORE" --public-key "$PUBLIC_KEY"
+
+  build:
+    name: build ${{ matrix.name }}
+    needs: [plan, compile]
+    # A shard compiles for itself what a lost or failed job did not.
+    if: ${{ !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.shards != '[]' }}
+    runs-on: ${{ inputs.runs-on }}
+    permissions: {contents: read, id-token: write}
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.shards) }}
+    env:
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ inputs.gpubake-repository }}
+          ref: ${{ inputs.gpubake-ref }}
+          path: .gpubake
+          persist-credentials: false
+      - uses: ./.gpubake/.github/actions/setup
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: inputs.lock
+        with: {name: lock}
+      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        if: inputs.build-role
+        with:
+          role-to-assume: ${{ inputs.build-role }}
+          aws-region: ${{ inputs.region }}
+          role-duration-seconds: 21600
+      - name: Build
+        env:
+          BOOT_KEY: ${{ secrets.GPUBAKE_SECURE_BOOT_KEY }}
+          GPUBAKE_KEY_PASSWORD: ${{ secrets.GPUBAKE_KEY_PASSWORD }}
+        run: >-
+          gpubake build --matrix "$MATRIX" --shard "$SHARD"
+          --manifest "$STORE" --public-key "$PUBLIC_KEY" ${READ_ONLY:+--read-only --unsigned}
+          --secure-boot-key "${BOOT_KEY:+/dev/stdin}" <<<"$BOOT_KEY"
+      # A pair fails alone, so the steps below go on after a failure.
+      - name: Test in a VM
+        if: ${{ !cancelled() }}
+        run: gpubake smoke --matrix "$MATRIX" --shard "$SHARD" --on vm --jobs 1
+      # Anew, because an instance's links die with the credentials that signed them.
+      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        if: ${{ !cancelled() && inputs.build-role && inputs.ec2 }}
+        with:
+          role-to-assume: ${{ inputs.build-role }}
+          aws-region: ${{ inputs.region }}
+          role-duration-seconds: 21600
+          unset-current-credentials: true
+      - name: Test on EC2
+        if: ${{ !cancelled() && inputs.build-role && inputs.ec2 }}
+        env:
+          BUCKET: ${{ inputs.bucket }}
+        run: gpubake smoke --matrix "$MATRIX" --shard "$SHARD" --on ec2 --bucket "$BUCKET"
+      # No disk or driver: everyone who can read the repository can read its artifacts.
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: shard-${{ strategy.job-index }}
+          overwrite: true
+          path: |
+            dist
+            !dist/guests
+            !dist/images
+            !dist/oci/blobs
+
+  # Shard by shard, since one runner cannot hold them all.
+  publish:
+    name: publish ${{ matrix.name }}
+    needs: [plan, build]
+    if: ${{ !cancelled() && needs.build.result != 'skipped' && inputs.build-role && inputs.publish-role }}
+    runs-on: ${{ inputs.runs-on }}
+    environment: release
+    permissions: {contents: read, id-token: write}
+    strategy:
+      fail-fast: false
+      max-parallel: 1
+      matrix:
+        include: ${{ fromJSON(needs.plan.outputs.shards) }}
+    env:
+      SHARD: ${{ matrix.shard }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ inputs.gpubake-repository }}
+          ref: ${{ inputs.gpubake-ref }}
+          path: .gpubake
+          persist-credentials: false
+      - uses: ./.gpubake/.github/actions/setup
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: inputs.lock
+        with: {name: lock}
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: shard-${{ strategy.job-index }}
+          path: results
+      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        with:
+          role-to-assume: ${{ inputs.publish-role }}
+          aws-region: ${{ inputs.region }}
+          role-duration-seconds: 21600
+      - id: merge
+        run: gpubake merge --matrix "$MATRIX" --shard "$SHARD" --from results
+      - if: ${{ !cancelled() && steps.merge.outcome != 'skipped' }}
+        env:
+          SIGNING_KEY: ${{ secrets.GPUBAKE_SIGNING_KEY }}
+          GPUBAKE_KEY_PASSWORD: ${{ secrets.GPUBAKE_KEY_PASSWORD }}
+          PRIVATE: ${{ inputs.private && 'yes' || '' }}
+          LOGIN: ${{ secrets.GPUBAKE_DOCKER_CONFIG }}
+          DOCKER_CONFIG: ${{ runner.temp }}
+        run: |
+          printf '%s' "${LOGIN:-{\}}" >"$DOCKER_CONFIG/config.json"
+          gpubake publish --matrix "$MATRIX" --to "$STORE" ${PRIVATE:+--private} \
+            --key /dev/stdin <<<"$SIGNING_KEY"
+
+  summary:
+    needs: [plan, build, publish]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    runs-on: ${{ inputs.runs-on }}
+    timeout-minutes: 60
+    permissions: {contents: read, id-token: write}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: {persist-credentials: false}
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          repository: ${{ inputs.gpubake-repository }}
+          ref: ${{ inputs.gpubake-ref }}
+          path: .gpubake
+          persist-credentials: false
+      - uses: ./.gpubake/.github/actions/setup
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: inputs.lock
+        with: {name: lock}
+      - if: ${{ !inputs.build-role }}
+        run: echo "Skipped the shared cache and the store, as there is no build role." >>"$GITHUB_STEP_SUMMARY"
+      - if: ${{ !(inputs.build-role && inputs.ec2) }}
+        run: echo "Skipped the tests on EC2, so this run gives no GPU evidence." >>"$GITHUB_STEP_SUMMARY"
+      - if: ${{ !(inputs.build-role && inputs.publish-role) }}
+        run: echo "Skipped publishing, which takes both roles." >>"$GITHUB_STEP_SUMMARY"
+      - if: needs.plan.outputs.shards == '[]'
+        run: echo "Nothing was left to build." >>"$GITHUB_STEP_SUMMARY"
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        if: needs.plan.outputs.shards != '[]'
+        with: {pattern: shard-*, path: results}
+      - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
+        if: inputs.build-role && needs.plan.outputs.shards != '[]'
+        with:
+          role-to-assume: ${{ inputs.build-role }}
+          aws-region: ${{ inputs.region }}
+          role-duration-seconds: 3600
+      - if: needs.plan.outputs.shards != '[]'
+        run: >-
+          gpubake merge --matrix "$MATRIX" --from results --no-files
+          --manifest "$STORE" --public-key "$PUBLIC_KEY"
+      - if: ${{ !cancelled() && needs.plan.outputs.shards != '[]' }}
+        run: gpubake report --format markdown --to - >>"$GITHUB_STEP_SUMMARY"

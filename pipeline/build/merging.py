@@ -1,0 +1,126 @@
+"""Joins the output folders of shards. One that is lost or unsound costs only its own pairs."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.build.output import OutputFolder
+from pipeline.build.results import Results
+from pipeline.host.cache import Cache
+from pipeline.host.files import replacing, write_file
+from pipeline.host.sparse import copy_sparse
+from pipeline.model.digests import Blob
+from pipeline.model.errors import BuildError, GpubakeError
+from pipeline.model.manifest import Evidence, Manifest, Pair
+from pipeline.model.merge import merge
+from pipeline.model.plan import Plan, PlannedPair
+from pipeline.project.dist import Dist, blobs_named_by, described_blob, oci_blob_path
+from pipeline.project.reading import shown
+from pipeline.remote.stores.folder import FolderStore
+
+MISSING = "missing: no shard has reported it"
+
+
+def parts_in(folder: Path) -> list[Dist]:
+    """An output folder, or those that it holds."""
+    found = [*folder.glob("manifest.json")] or sorted(folder.glob("*/manifest.json"))
+    return [Dist(path.parent) for path in found]
+
+
+@dataclass
+class Merger:
+    name: str
+    cache: Cache
+    with_files: bool
+    warn: Callable[[str], None]
+    _taken: list[tuple[Dist, Results, list[Evidence]]] = field(default_factory=list)
+    _digests: dict[str, str] = field(default_factory=dict)
+
+    def take(self, part: Dist) -> None:
+        try:
+            manifest = part.built_manifest()
+            digests = {disk.id: disk.sha256 for disk in manifest.disks}
+            digests |= {installer.id: installer.digest for installer in manifest.installers}
+            if manifest.name != self.name:
+                raise BuildError(f"it is of matrix {manifest.name}")
+            for name in (
+                n for n, digest in digests.items() if self._digests.get(n, digest) != digest
+            ):
+                raise BuildError(f"its {name} has other bytes than that of an earlier shard")
+            results = self._with_files(part, manifest) if self.with_files else Results(manifest, {})
+            self._taken.append((part, results, part.runs()))
+            self._digests |= digests
+        except GpubakeError as error:
+            self.warn(f"{shown(part.folder)} is left out: {error.message}")
+
+    def write(self, whole: Plan, expected: Plan, out: OutputFolder) -> Manifest:
+        parts = [results for _, results, _ in self._taken]
+        manifests = [results.manifest for results in parts]
+        # Where shards overlap, one that built a pair outweighs one that failed to.
+        pairs = sorted((p for m in manifests for p in m.pairs), key=lambda p: p.status == "built")
+        joined = Manifest(
+            schema=1,
+            name=self.name,
+            images=tuple(image for m in manifests for image in m.images),
+            guests=tuple(guest for m in manifests for guest in m.guests),
+            installers=tuple(installer for m in manifests for installer in m.installers),
+            drivers=tuple(driver for m in manifests for driver in m.drivers),
+            pairs=(*map(_unreported, expected.pairs), *pairs),
+        )
+        cells = [pair.cell.key for pair in whole.pairs]
+        manifest = merge(Manifest(schema=1, name=self.name), joined, cells)
+        if self.with_files:
+            files = {name: blob for results in parts for name, blob in results.files.items()}
+            texts = {name: text for results in parts for name, text in results.texts.items()}
+            out.write(Results(manifest, files, texts), cells)
+        else:
+            write_file(out.manifest_path, manifest.render())
+        for log in (log for part, _, _ in self._taken for log in part.logs.glob("*.log")):
+            with replacing(out.logs / log.name, durable=False) as copy:
+                shutil.copyfile(log, copy)
+        runs = (run for _, _, runs in self._taken for run in runs)
+        return out.record(sorted(runs, key=lambda run: run.time))
+
+    def _with_files(self, part: Dist, manifest: Manifest) -> Results:
+        files = {disk.file: Blob(sha256=disk.sha256, size=disk.size) for disk in manifest.disks}
+        for own in _listed_manifests(part, manifest):
+            content = self._obtained(part, oci_blob_path(own.sha256), own).read_bytes()
+            files |= {oci_blob_path(blob.sha256): blob for blob in blobs_named_by(content)}
+        for name, blob in files.items():
+            self._obtained(part, name, blob)
+        artifacts, folder = (*manifest.images, *manifest.installers), FolderStore(part.folder)
+        records = [file for a in artifacts for file in (a.sbom, a.provenance) if file]
+        return Results(manifest, files, {f.file: folder.document(f).decode() for f in records})
+
+    def _obtained(self, part: Dist, name: str, blob: Blob) -> Path:
+        if (part.folder / name).is_file() and not self.cache.is_intact(blob.sha256):
+            with self.cache.scratch() as scratch, (part.folder / name).open("rb") as source:
+                copy_sparse(source, scratch / "copy", blob.size)
+                self.cache.add(scratch / "copy")
+        if not self.cache.obtain(blob):
+            raise BuildError(f"neither it nor a cache has its {name}, with the manifest's hash")
+        return self.cache.blob_path(blob.sha256)
+
+
+def _listed_manifests(part: Dist, manifest: Manifest) -> Iterator[Blob]:
+    try:
+        index = json.loads((part.folder / "oci/index.json").read_bytes())
+        listed = {entry["digest"]: entry for entry in index["manifests"]}
+        yield from (described_blob(listed[installer.digest]) for installer in manifest.installers)
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        raise BuildError("its oci/index.json is missing, or lacks an installer") from None
+
+
+def _unreported(planned: PlannedPair) -> Pair:
+    cell = planned.cell
+    return Pair(
+        os_version=cell.os.version,
+        flavor=cell.flavor,
+        arch=cell.arch,
+        kernel=cell.kernel_release,
+        driver=cell.driver_version,
+        status="excluded" if planned.excluded_because else "failed",
+        reason=planned.excluded_because or MISSING,
+    )

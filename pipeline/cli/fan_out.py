@@ -1,0 +1,61 @@
+"""What `plan --github` and a shard of compiles do and print."""
+
+import json
+import sys
+
+from pipeline.build import building
+from pipeline.build.graph import Graph
+from pipeline.build.published import Published
+from pipeline.build.sharding import fan_out, steps_for
+from pipeline.cli.display import print_json
+from pipeline.cli.session import Session
+from pipeline.host.workspace import Workspace
+from pipeline.model.lock import Lock
+from pipeline.model.plan import Plan
+from pipeline.model.shard import Shard, id_of
+from pipeline.project.reading import shown
+
+
+def show_jobs(
+    session: Session, graph: Graph, whole: Plan, left: list[int], disk: int, as_json: bool
+) -> None:
+    planned, plan_id = fan_out(graph, whole, left, session.cache, disk), id_of(whole)
+    lists = {
+        name: [{"name": job.name, "shard": job.shard.render(plan_id)} for job in jobs]
+        for name, jobs in (("compiles", planned.compiles), ("shards", planned.shards))
+    }
+    counts = f"{len(left)} pairs are left: {len(planned.compiles)} jobs compile"
+    notes = [*whole.notes, *planned.notes, f"{counts}, and {len(planned.shards)} build and test"]
+    if as_json:
+        print_json({**lists, "notes": notes})
+        return
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+    for name, jobs in lists.items():
+        print(f"{name}={json.dumps(jobs, separators=(',', ':'))}")
+
+
+def compile_shard(
+    session: Session,
+    lock: Lock,
+    whole: Plan,
+    shard: Shard,
+    published: Published | None,
+    workspace: Workspace,
+    as_json: bool,
+) -> int:
+    graph, logs = Graph(session.project, lock, whole, published), session.out / "logs"
+    pairs = (graph.steps_of(p.cell) for p in shard.of(whole).pairs if not p.excluded_because)
+    goals = list(dict.fromkeys(step for pair in pairs for step in steps_for(shard.work, pair)))
+    outcomes = building.make(goals, lock, workspace, logs)
+    failures = list(dict.fromkeys(outcomes.failures.values()))
+    for failure in failures:
+        log = logs / failure.step.log_name
+        where = f"\n  log: {shown(log)}" * log.exists()
+        print(f"error: {failure.step.name}: {failure.error}{where}", file=sys.stderr)
+    made = [step.name for step in goals if step in outcomes.results]
+    if as_json:
+        print_json({"cached": made, "failed": [failure.step.name for failure in failures]})
+    else:
+        print(f"{len(made)} of {len(goals)} steps are in the cache")
+    return max((failure.error.exit_code for failure in failures), default=0)

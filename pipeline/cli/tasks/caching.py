@@ -1,0 +1,36 @@
+"""The task that looks after the local cache."""
+
+from invoke.context import Context
+
+from pipeline.cli.declare import task
+from pipeline.cli.display import print_json, print_table
+from pipeline.cli.session import open_cache
+from pipeline.host import trimming
+from pipeline.model.sizes import parse_size, shown_size
+
+
+@task(trim="Remove what has been unused for longest, down to this size, such as 20GB.")
+def cache(
+    context: Context, trim: str = "", cache: str = "", dry_run: bool = False, json: bool = False
+) -> None:
+    """List what the local cache holds, or trim it."""
+    local, is_dry = open_cache(cache), dry_run or context.config.run.dry
+    removed: list[trimming.Entry] = []
+    if trim:
+        removed, kept = trimming.trim(local, parse_size("--trim", trim), dry_run=is_dry)
+    else:
+        kept = trimming.entries_of(local)
+    size = trimming.size_of(kept)
+    freed = trimming.size_of(kept + removed) - size
+    if json:
+        entries = [{"name": e.name, "size": e.size, "used": e.used.isoformat()} for e in kept]
+        print_json({"folder": str(local.folder), "size": size, "freed": freed, "entries": entries})
+    elif trim:
+        verb = "would free" if is_dry else "freed"
+        print(f"{local.folder}: {verb} {shown_size(freed)}, leaving {shown_size(size)}")
+    else:
+        downloads = [entry for entry in kept if not entry.record]
+        rows = [(f"{e.used:%Y-%m-%d %H:%M}", shown_size(e.size), e.name) for e in kept if e.record]
+        rows.append(("", shown_size(trimming.size_of(downloads)), f"{len(downloads)} downloads"))
+        print_table(("LAST USED, UTC", "SIZE", "ENTRY"), rows)
+        print(f"\n{local.folder}: {shown_size(size)}")

@@ -1,0 +1,87 @@
+"""What the local cache holds, and making it smaller: the longest unused goes first."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pipeline.host.cache import Cache, Record, remove_if_abandoned
+from pipeline.host.files import exclusive
+from pipeline.model.errors import HostError
+
+DOWNLOAD = "download"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A step's outputs, or a file that no step has made."""
+
+    name: str
+    used: datetime
+    # The space that each blob takes. Entries may share one.
+    blobs: dict[Path, int]
+    record: Path | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(self.blobs.values())
+
+
+def entries_of(cache: Cache) -> list[Entry]:
+    """The longest unused first."""
+    sizes = {path: path.stat().st_blocks * 512 for path in (cache.folder / "blobs").glob("*")}
+    entries = []
+    for path in (cache.folder / "steps").glob("[!.]*"):
+        record = Record.parse(path.name, path.read_bytes()) or Record.of(path.name, {}, "damaged")
+        outputs = (cache.blob_path(blob.sha256) for blob in record.outputs.values())
+        held = {blob: sizes[blob] for blob in outputs if blob in sizes}
+        entries.append(Entry(record.name or "a step", _time(path), held, path))
+    for blob in sizes.keys() - {blob for entry in entries for blob in entry.blobs}:
+        stamp = cache.stamp_path(blob)
+        entries.append(
+            Entry(DOWNLOAD, _time(stamp if stamp.exists() else blob), {blob: sizes[blob]})
+        )
+    return sorted(entries, key=lambda entry: entry.used)
+
+
+def size_of(entries: list[Entry]) -> int:
+    return sum({blob: size for entry in entries for blob, size in entry.blobs.items()}.values())
+
+
+def trim(cache: Cache, limit: int, *, dry_run: bool) -> tuple[list[Entry], list[Entry]]:
+    """The entries that go, and those that stay."""
+    with _idle(cache):
+        entries = entries_of(cache)
+        holders = Counter(blob for entry in entries for blob in entry.blobs)
+        size, count, files = size_of(entries), 0, []
+        while size > limit:
+            entry, count = entries[count], count + 1
+            holders.subtract(entry.blobs.keys())
+            files += [entry.record] if entry.record else []
+            for blob in (blob for blob in entry.blobs if not holders[blob]):
+                size -= entry.blobs[blob]
+                files += [blob, cache.stamp_path(blob)]
+        for file in () if dry_run else (*files, *(cache.folder / "locks").glob("*")):
+            file.unlink(missing_ok=True)
+    return entries[:count], entries[count:]
+
+
+@contextmanager
+def _idle(cache: Cache) -> Iterator[None]:
+    """A run that starts meanwhile waits for its scratch folder."""
+    scratch = cache.folder / "tmp"
+    scratch.mkdir(parents=True, exist_ok=True)
+    with exclusive(scratch):
+        for folder in scratch.iterdir():
+            remove_if_abandoned(folder)
+        if any(scratch.iterdir()):
+            raise HostError(
+                f"another gpubake is using {cache.folder}", "Trim it when that has ended."
+            )
+        yield
+
+
+def _time(path: Path) -> datetime:
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC)
