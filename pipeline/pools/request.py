@@ -70,7 +70,7 @@ class Request:
         return None
 
     def fabric_gap(self, target: Target) -> str | None:
-        """The driver loads all the same, so this is no misfit."""
+        """With no fabric manager at all the driver still loads, so that is no misfit."""
         needed = [part for machine in self.machines for part in machine.fabric]
         return fabric_gap(needed, target.installer.fabric)
 
@@ -79,6 +79,8 @@ class Request:
             return f"is not the GRID driver that {grid[0]} needs"
         if cause := gpu_misfit(target, self.all_gpus):
             return cause
+        if "fabricmanager" in target.installer.fabric and (gap := self.fabric_gap(target)):
+            return f"has {gap}, and would refuse to start there"
         if not self.is_met_by_cuda(level := target.driver.max_cuda):
             return f"offers CUDA {level}, not {self.cuda}" if level else "has no known CUDA level"
         if self.driver and not target.has_driver(self.driver):

@@ -134,6 +134,8 @@ def test_with_nvswitches_it_moves_to_an_installer_that_can_start_them(node):
     assert node.boot() == MIDDLE
     write(devices / "0000:02:00.0", {"vendor": "0x15b3", "class": "0x020700", "vpd": "SW_MNG"})
     assert node.boot() == OLD
+    node.set(driver=MIDDLE)
+    assert f"{MIDDLE} has no nvlsm" in node.refusal()
 
 
 def test_a_refusal_has_a_reason_for_each_driver(node):

@@ -58,12 +58,11 @@ def test_an_installer_that_can_start_the_switches_comes_before_a_newer_one(
     assert shown(with_fabric(), machine)[0].startswith(f"{serving} of 3 ")
 
 
-@pytest.mark.parametrize(
-    ("driver", "gap"), [(BLACKWELL, "no nvlsm"), (NEWEST, "no fabric manager")]
-)
-def test_a_pin_to_one_that_cannot_is_a_warning(driver, gap):
-    answer = api.resolve(with_fabric(), instance_types="p6-b200.48xlarge", driver=driver)
-    assert f"the installer has {gap}" in answer.warnings[-1]
+def test_a_pin_to_one_that_cannot_is_a_warning_unless_it_would_not_start():
+    answer = api.resolve(with_fabric(), instance_types="p6-b200.48xlarge", driver=NEWEST)
+    assert "the installer has no fabric manager" in answer.warnings[-1]
+    with pytest.raises(api.NothingFits, match=f"{BLACKWELL} has no nvlsm"):
+        api.resolve(with_fabric(), instance_types="p6-b200.48xlarge", driver=BLACKWELL)
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,8 @@ def _fit(offer: Offer, wish: Wish) -> ModuleType:
         kind = choose_module_type(installer, wish.gpus, {})
     except DriverError:
         raise _MisfitError("has no one module type for all the GPUs") from None
+    if "fabricmanager" in offer.fabric and not _starts_fabric(offer, wish):
+        raise _MisfitError("has no nvlsm, which NVLink 5 needs")
     if wish.pin and not _is_pinned(offer, wish.pin):
         raise _MisfitError(f"is not the {wish.pin} that `driver` asks for")
     if CHANNELS.index(offer.channel) < CHANNELS.index(wish.channel):
