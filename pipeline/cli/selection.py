@@ -9,7 +9,7 @@ from pipeline.cli.session import Session
 from pipeline.model import layout
 from pipeline.model.errors import InputError
 from pipeline.model.lock import Lock
-from pipeline.model.plan import Cell, Plan
+from pipeline.model.plan import Cell, Plan, make_plan
 from pipeline.model.released import released_in
 from pipeline.model.shard import Shard
 from pipeline.project.reading import shown
@@ -46,6 +46,13 @@ def shard_of(text: str, whole: Plan, *others: Sequence[str] | None) -> Shard:
     if any(others):
         raise InputError("--shard names its pairs itself", "Leave out --os and --driver.")
     return Shard.parse(text, whole)
+
+
+def shard_cells(
+    session: Session, text: str, *others: Sequence[str] | None
+) -> set[tuple[str, str, str, str]]:
+    whole = make_plan(session.project, required_lock(session, "--shard"))
+    return {pair.cell.key for pair in shard_of(text, whole, *others).of(whole).pairs}
 
 
 def released(

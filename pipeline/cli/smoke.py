@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline.cli.display import print_json, print_table
+from pipeline.cli.selection import shard_cells
 from pipeline.cli.session import Session
 from pipeline.host.files import write_file
 from pipeline.model.errors import HostError, InputError
@@ -28,13 +29,21 @@ def run_smoke(
     settings: SmokeSettings,
     selection: tuple[Sequence[str], Sequence[str]],
     *,
+    shard: str,
     jobs: str,
     again: bool,
     dry_run: bool,
     as_json: bool,
 ) -> int:
     dist = Dist(session.out)
-    targets = targets_of(dist.built_manifest(), *selection)
+    cells = shard_cells(session, shard, *selection) if shard else None
+
+    def chosen() -> list[Target]:
+        built = targets_of(dist.built_manifest(), *selection)
+        return [target for target in built if cells is None or target.pair.cell in cells]
+
+    if not (targets := chosen()):
+        raise InputError("no pair of this shard is built", "Run `gpubake build` with this --shard.")
     if settings.on == "vm":
         pending = targets if again else pending_in_vm(targets)
         notes = [f"{len(targets) - len(pending)} pairs have passed already"] * (pending != targets)
@@ -47,8 +56,11 @@ def run_smoke(
                 "--on ec2 needs --bucket", "Name an S3 bucket to stage the installers in."
             )
         cloud = Aws(settings.region)
-        plan = plan_ec2(cloud, targets, settings, again=again)
-        notes, launches = plan.notes, _launches(plan)
+        # A workflow goes on after a failure, and must not pay for a GPU to see it again.
+        broken = [target for target in targets if shard and _has_failed_in_vm(target)]
+        plan = plan_ec2(cloud, [t for t in targets if t not in broken], settings, again=again)
+        notes = [*plan.notes, *(f"{target} failed in a VM, and is left out" for target in broken)]
+        launches = _launches(plan)
         if dry_run and plan.obstacle:
             raise plan.obstacle
     for note in notes:
@@ -65,7 +77,7 @@ def run_smoke(
                 evidence = Ec2Test(cloud, settings, dist, workspace).run(plan)
     finally:
         write_file(dist.folder / "junit.xml", render_junit(dist.built_manifest()))
-    _show_evidence(dist, selection, evidence, as_json)
+    _show_evidence(dist, chosen(), evidence, as_json)
     results = {entry.result for entry in evidence}
     return 1 if "failed" in results else HostError.exit_code if "not-run" in results else 0
 
@@ -102,6 +114,10 @@ def run_sweep(settings: SmokeSettings, *, everything: bool, dry_run: bool, as_js
     return 0
 
 
+def _has_failed_in_vm(target: Target) -> bool:
+    return any((run.level, run.result) == ("vm", "failed") for run in target.pair.evidence)
+
+
 def _launch(target: Target, kind: str, instance_types: list[str]) -> dict[str, Any]:
     subject = {"image": target.pair.image, "driver": target.pair.driver, "module_type": kind}
     guest = {"guest": target.guest.id} if target.guest else {}
@@ -123,14 +139,10 @@ def _show_launches(launches: list[dict[str, Any]], as_json: bool) -> None:
     print_table(("IMAGE", "DRIVER", "MODULES", "INSTANCE TYPES, IN ORDER"), rows)
 
 
-def _show_evidence(
-    dist: Dist, selection: tuple[Sequence[str], Sequence[str]], new: list[Evidence], as_json: bool
-) -> None:
-    manifest = dist.built_manifest()
+def _show_evidence(dist: Dist, targets: list[Target], new: list[Evidence], as_json: bool) -> None:
     if as_json:
-        print(manifest.render(), end="")
+        print(dist.built_manifest().render(), end="")
         return
-    targets = targets_of(manifest, *selection)
     runs = [(t, e) for t in targets for e in t.pair.evidence if e.level != "static"]
     print_table(
         ("IMAGE", "DRIVER", "MODULES", "LEVEL", "RESULT", "INSTANCE"),

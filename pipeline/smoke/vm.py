@@ -1,6 +1,7 @@
 """The smoke test in QEMU. One guest serves all the drivers of an image."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from pipeline.host import interrupt
@@ -77,9 +78,11 @@ class _ImageTest:
             write_payload(self._dist, [t.installer for t in self._targets], folder / "payload.tar")
             while waiting:
                 # The reboot says nothing of a driver, so once is enough.
-                heard, trouble = self._boot(
-                    list(waiting.values()), folder / "payload.tar", not events
-                )
+                boot = partial(self._boot, [*waiting.values()], folder / "payload.tar", not events)
+                heard, trouble = boot()
+                if self._may_be_the_emulators_fault(heard, trouble):
+                    self._workspace.progress.note(f"{self._image.id}: {trouble}; booting once more")
+                    heard, trouble = boot()
                 events += heard
                 begun = [event["installer"] for event in heard if event["event"] == "begin"]
                 ended = [event["installer"] for event in heard if event["event"] == "end"]
@@ -96,6 +99,11 @@ class _ImageTest:
             for target in self._targets
             for kind in target.installer.module_types
         ]
+
+    def _may_be_the_emulators_fault(self, heard: list[Event], trouble: str | None) -> bool:
+        """A panic before any driver's turn. If the image is at fault, it comes again."""
+        is_early = all(event["event"] != "begin" for event in heard)
+        return self._accelerator == "tcg" and is_early and "Kernel panic" in (trouble or "")
 
     def _boot(
         self, targets: list[Target], payload: Path, reboot: bool

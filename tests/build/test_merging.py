@@ -100,3 +100,14 @@ def test_large_files_may_come_from_the_shared_cache_or_be_left_out(shard, gpubak
     assert merged(gpubake, "--out", "c", "--remote-cache", "shared")[0][0] == TESTED
     (image,) = Dist(here / "c").built_manifest().images
     assert [(here / out / image.file).exists() for out in "bc"] == [False, True]
+
+
+def test_smoke_takes_only_its_shard(shard, gpubake):
+    for version in VERSIONS:
+        shard(version)
+    merged(gpubake, code=0)
+    jobs = json.loads(gpubake("plan", "--github", "--disk", "1GB", "--json").out)["shards"]
+    run = gpubake("smoke", "--shard", jobs[1]["shard"], "--again", "--dry-run", "--json")
+    assert [launch["image"] for launch in json.loads(run.out)["launches"]] == [
+        "node-aws-amd64-13.2.0"
+    ]

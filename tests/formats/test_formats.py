@@ -15,11 +15,15 @@ from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
 from pipeline.publish.history import earlier_revisions
 from pipeline.remote.manifests import find_manifest
-from tests.support.releases import built, published
+from tests.support.releases import built, for_stock_nodes, published
 
-pytestmark = pytest.mark.parametrize(
-    "folder", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda folder: folder.name
-)
+SAMPLES = Path(__file__).parent
+
+
+def having(name):
+    """Only stores have a version 2."""
+    folders = sorted(path.parent for path in SAMPLES.glob(f"[0-9]*/{name}"))
+    return pytest.mark.parametrize("folder", folders, ids=lambda folder: folder.name)
 
 
 def holds(now, then):
@@ -31,34 +35,40 @@ def holds(now, then):
     return now == then
 
 
+@having("matrix.yaml")
 def test_matrix(folder):
     project = load_project(folder / "matrix.yaml")
     assert [project.toolkit(row) for row in project.matrix.os] == ["1.20.2", "1.19.1"]
     assert (project.bases["site-13"].os_tag, project.matrix.smoke.max_minutes) == ("debian13", 20)
 
 
+@having("matrix.lock")
 def test_lock(folder):
     path = folder / "matrix.lock"
     assert holds(json.loads(read_lock(path).render()), json.loads(path.read_text()))
 
 
+@having("manifest.json")
 def test_manifest(folder):
     then = json.loads((folder / "manifest.json").read_text())
     assert holds(json.loads(Dist(folder).built_manifest().render()), then)
 
 
+@having("manifest.json")
 def test_a_manifest_keeps_fields_that_it_does_not_know(folder):
     later = json.loads((folder / "manifest.json").read_text()) | {"serial": 7}
     later["pairs"][0]["channel"] = "preview"
     assert holds(json.loads(Manifest.model_validate(later).render()), later)
 
 
+@having("manifest.json")
 def test_the_shipped_schema_is_current_and_takes_the_manifest(folder):
     schema = json.loads((shipped.MATRICES / "manifest.schema.json").read_text())
     assert schema == json_schema()
     jsonschema.validate(json.loads((folder / "manifest.json").read_text()), schema)
 
 
+@having("store")
 def test_a_store_verifies_and_takes_a_new_release(folder, gpubake, here):
     """The sample lacks the artifacts, which are named by their hash and have no format of ours."""
     store = shutil.copytree(folder / "store", here / "store")
@@ -67,11 +77,12 @@ def test_a_store_verifies_and_takes_a_new_release(folder, gpubake, here):
     assert holds(json.loads(found.manifest.render()), then)
     assert len(list(earlier_revisions(found))) == then["serial"] - 1
 
-    built(here / "dist", (("99", "7.0"),))
+    (built if then["images"] else for_stock_nodes)(here / "dist", (("9999", "7.0"),))
     gpubake("keygen", "--to", "keys")
     keys = ("--key", "keys/signing.key", "--public-key", "store/signing.pub")
     assert gpubake("publish", "--to", "store", *keys).code == 0
     now = published(store)
     assert now["serial"] == then["serial"] + 1
     for field in ("pairs", "images", "pruned", "pruned_pairs"):
-        assert holds(now[field][: len(then[field])], then[field])
+        earlier = then.get(field, [])
+        assert holds(now.get(field, [])[: len(earlier)], earlier)

@@ -21,6 +21,7 @@ class Guests:
 
     def __init__(self):
         self.fates, self.boots, self.silent_on = {}, [], None
+        self.early_panics = 0
 
     def start(self, guest, firmware, until):
         script = (guest.folder / "seed/user-data").read_text()
@@ -35,6 +36,12 @@ class Guests:
             for name in (name for name in names if name != self.silent_on):
                 say("check", name=name, passed=True, detail="\x1b[0m<seen>", **subject)
 
+        if self.early_panics:
+            self.early_panics -= 1
+            (guest.folder / "console.log").write_text("Kernel panic - not syncing: early\n")
+            while not until():
+                pass
+            return None
         check(OF_THE_IMAGE)
         if request["reboot"] and firmware == "bios":
             return say("reboot")
@@ -99,6 +106,13 @@ def test_a_lost_guest_fails_one_pair_and_the_rest_get_a_fresh_boot(
     guests.fates.clear()
     assert gpubake("smoke").code == 0
     assert guests.boots[-1] == ("uefi", ["535"])
+
+
+@pytest.mark.parametrize(("panics", "result"), [(1, "passed"), (2, "failed")])
+def test_an_emulated_guest_may_panic_once_before_the_drivers(guests, dist, gpubake, panics, result):
+    guests.early_panics = panics
+    assert "booting once more" in gpubake("smoke").err
+    assert results(dist) == [("vm", result)] * 3
 
 
 def test_a_guest_that_skips_a_check_does_not_pass(guests, dist, gpubake):

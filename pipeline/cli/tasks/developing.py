@@ -1,11 +1,14 @@
 """The tasks that only a checkout has."""
 
 import os
+import re
 import sys
+from importlib import import_module
 
 from invoke.context import Context
 
 from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.session import Session
 from pipeline.model.errors import InputError
 from pipeline.project import shipped
 
@@ -22,9 +25,29 @@ def test(context: Context, fast: bool = False, full: bool = False, only: str = "
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "-m", marks, "-k", only, *workers])
 
 
+def bench(
+    context: Context,
+    only: list[str] | None = None,
+    runs: str = "3",
+    cache: str = "",
+    jobs: str = "",
+    json: bool = False,
+) -> None:
+    """Measure gpubake beside the usual way of building."""
+    refuse_dry(context)
+    if not re.fullmatch(r"[1-9][0-9]?", runs):
+        raise InputError(f"--runs takes a number from 1 to 99, not {runs!r}")
+    with Session.open(str(shipped.QUICKSTART), "dist", cache).workspace(jobs) as workspace:
+        # By name, as the wheel has no such package.
+        import_module("benchmarks.running").run(workspace, only or (), int(runs), json)
+
+
 if not shipped.IS_INSTALLED:
     task(
         fast="Leave out the real build and boot.",
         full="Add the checks that are too long for CI.",
         only="Only tests whose names match this pytest expression.",
     )(test)
+    task(only="Only this row. May be repeated.", runs="How often each side runs. Default: 3.")(
+        bench
+    )

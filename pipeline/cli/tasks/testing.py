@@ -19,6 +19,7 @@ _REGION = "The AWS region. Default: that of your AWS settings."
     max_minutes="How long an instance may live. Default: 30.",
     on="Where to run: vm (the default) or ec2.",
     region=_REGION,
+    shard="Only this shard, as `plan --github` names it.",
     spot="Use spot instances.",
     subnet="A subnet with a route to S3. May be repeated. Default: those of the default VPC.",
 )
@@ -29,6 +30,7 @@ def smoke(
     cache: str = "",
     os: list[str] | None = None,
     driver: list[str] | None = None,
+    shard: str = "",
     on: str = "",
     again: bool = False,
     region: str = "",
@@ -60,7 +62,14 @@ def smoke(
     is_dry = dry_run or context.config.run.dry
     exit_with(
         run_smoke(
-            session, settings, selection, jobs=jobs, again=again, dry_run=is_dry, as_json=json
+            session,
+            settings,
+            selection,
+            shard=shard,
+            jobs=jobs,
+            again=again,
+            dry_run=is_dry,
+            as_json=json,
         )
     )
 

@@ -1,0 +1,1 @@
+"""gpubake beside the usual way of building. docs/performance.md has the method."""

@@ -1,0 +1,112 @@
+"""What the rows share: locked matrices, their downloads, and the baselines' own programs."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from benchmarks.measuring import seconds_of
+from pipeline.build import building
+from pipeline.build.graph import Graph, PairSteps
+from pipeline.build.output import OutputFolder
+from pipeline.build.scheduler import Outcomes
+from pipeline.build.step import Step
+from pipeline.host.cache import Cache
+from pipeline.host.files import plainly_named
+from pipeline.host.workspace import Workspace, open_workspace
+from pipeline.model.lock import Lock, Pin
+from pipeline.model.plan import Plan, make_plan
+from pipeline.model.project import Project
+from pipeline.project import shipped
+from pipeline.project.load import load_project
+from pipeline.sources.apt import Apt
+from pipeline.sources.locking import resolve
+
+
+@dataclass(frozen=True)
+class Locked:
+    project: Project
+    lock: Lock
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.project, self.lock)
+
+    @cached_property
+    def pairs(self) -> list[PairSteps]:
+        graph = Graph(self.project, self.lock, self.plan)
+        return [graph.steps_of(pair.cell) for pair in self.plan.pairs]
+
+    @property
+    def pins(self) -> set[Pin]:
+        return {pin for _, _, section in self.lock.sections() for pin in section.pins()}
+
+
+@dataclass
+class Bench:
+    """`workspace` has the user's cache, which keeps the downloads."""
+
+    workspace: Workspace
+    folder: Path
+    runs: int
+
+    @cached_property
+    def quickstart(self) -> Locked:
+        return self.locked(load_project(Path(shutil.copy(shipped.QUICKSTART, self.folder))), Lock())
+
+    @cached_property
+    def built(self) -> OutputFolder:
+        """The quick start's artifacts."""
+        out, made = OutputFolder(self.folder / "dist", self.workspace.cache), self.quickstart
+        result = building.build(made.project, made.lock, made.plan, made.plan, self.workspace, out)
+        for error in result.errors:
+            raise error
+        return out
+
+    def locked(self, project: Project, previous: Lock) -> Locked:
+        result = Locked(project, resolve(project, previous, self.workspace))
+        self.workspace.downloader.fetch(result.pins, self.locate)
+        return result
+
+    def with_toolkit(self, version: str) -> Locked:
+        project = self.quickstart.project
+        matrix = project.matrix.model_copy(update={"toolkit": version})
+        return self.locked(replace(project, matrix=matrix), self.quickstart.lock)
+
+    def locate(self, pin: Pin) -> list[str]:
+        return self.workspace.mirrors.for_download(pin.archive, datetime.now(UTC))
+
+    def root_of(self, packages: Sequence[str]) -> Path:
+        """These packages of Debian 13 and all that they need, unpacked."""
+        project = self.quickstart.project
+        with self.workspace.folder() as folder, plainly_named(folder) as plain:
+            apt = Apt(self.workspace, plain, datetime.now(UTC))
+            index = apt.index(project.bases[project.toolsets.base].repositories, "amd64")
+            return self.workspace.root(
+                index.closure(["?essential", "mawk", *packages]), self.locate
+            )
+
+    @contextmanager
+    def cold_cache(self, *matrices: Locked) -> Iterator[Path]:
+        """A cache with the downloads and nothing else."""
+        with self.workspace.folder() as folder:
+            (folder / "blobs").mkdir()
+            for sha256 in {pin.sha256 for locked in matrices for pin in locked.pins}:
+                os.link(self.workspace.cache.blob_path(sha256), folder / "blobs" / sha256)
+            yield folder
+
+    def make(self, locked: Locked, goals: Sequence[Step], cache: Path) -> Outcomes:
+        """As a run of its own, which unpacks its own tools."""
+        outer = self.workspace
+        with open_workspace(Cache(cache), outer.mirrors, outer.slots.count, outer.progress) as own:
+            outcomes = building.make(goals, locked.lock, own, self.folder / "logs")
+        for failure in outcomes.failures.values():
+            raise failure.error
+        return outcomes
+
+    def seconds_to_make(self, locked: Locked, goals: Sequence[Step], cache: Path) -> float:
+        return seconds_of(lambda: self.make(locked, goals, cache))

@@ -1,0 +1,96 @@
+"""The modules, beside `dkms build`."""
+
+import lzma
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from benchmarks.bench import Bench, Locked
+from benchmarks.measuring import Row, alternating, seconds_of
+from pipeline.build.checks.kernel import read_module
+from pipeline.build.graph import PairSteps
+from pipeline.host.cache import Cache
+from pipeline.host.sandbox import Sandbox
+from pipeline.model.digests import sha256_of_bytes
+from pipeline.model.errors import BuildError
+from pipeline.node.gpus import ModuleType
+
+Modules = dict[str, dict[str, object]]
+
+
+@dataclass
+class Dkms:
+    bench: Bench
+    locked: Locked
+    modules: Modules = field(default_factory=dict)
+    _roots: dict[str, Path] = field(default_factory=dict)
+
+    def seconds(self, pair: PairSteps, kind: ModuleType) -> float:
+        workspace, installer, kernel = (
+            self.bench.workspace,
+            pair.installer,
+            pair.image.kernel.release,
+        )
+        if kernel not in self._roots:
+            self._roots[kernel] = self.bench.root_of(
+                ["dkms", f"linux-headers-{kernel}", "xz-utils"]
+            )
+        with workspace.folder() as work:
+            read = {
+                "/in/dkms.sh": Path(__file__).with_name("dkms.sh"),
+                "/in/source.deb": workspace.cache.blob_path(installer.driver.modules[kind].sha256),
+                "/etc": self._roots[kernel] / "etc",
+            }
+            for index, patch in enumerate(p for p in installer.patches if kind in p.rule.modules):
+                read[f"/in/patches/{index}"] = work / f"{index}.patch"
+                read[f"/in/patches/{index}"].write_bytes(patch.content)
+            env = {"KERNEL": kernel, "JOBS": str(workspace.slots.count)}
+            sandbox, log = Sandbox(self._roots[kernel], read, {"/work": work}, env), work / "log"
+            seconds = seconds_of(
+                lambda: sandbox.run(["bash", "/in/dkms.sh"], log=log, timeout=3600)
+            )
+            for path in work.glob("*.ko*"):
+                plain = work / re.sub(r"-current(-open)?|\.xz", "", path.name)
+                is_packed = path.suffix == ".xz"
+                plain.write_bytes((lzma.decompress if is_packed else bytes)(path.read_bytes()))
+                self.modules[f"{kind}/{plain.name}"] = dict(_essence(plain))
+        return seconds
+
+
+def modules(bench: Bench) -> list[Row]:
+    locked, (pair,) = bench.quickstart, bench.quickstart.pairs
+    kinds, dkms = pair.installer.spec.module_types, Dkms(bench, locked)
+    goals = {kind: pair.installer.assembly.needs[kind] for kind in kinds}
+    made: Modules = {}
+
+    def ours() -> float:
+        with bench.cold_cache(locked) as cache:
+            seconds = bench.seconds_to_make(locked, list(goals.values()), cache)
+            results = bench.make(locked, list(goals.values()), cache).results
+            for kind, step in goals.items():
+                for name, blob in results[step].items():
+                    made[f"{kind}/{name}"] = dict(_essence(Cache(cache).verified(blob)))
+        return seconds
+
+    row = alternating(
+        "modules", 0.55, ours, lambda: sum(dkms.seconds(pair, kind) for kind in kinds), bench.runs
+    )
+    for name, essence in made.items():
+        stock = dkms.modules.get(name, {})
+        if differing := [key for key in essence | stock if essence.get(key) != stock.get(key)]:
+            raise BuildError(f"{name} differs from the stock build in {', '.join(differing[:9])}")
+    row.details["equal_to_stock"] = sorted(made)
+    return [row]
+
+
+def _essence(path: Path) -> Iterator[tuple[str, object]]:
+    """Its code, the symbols that it needs and offers with their CRCs, and its versions."""
+    yield from read_module(path).model_dump(exclude={"name", "is_nvidia"}).items()
+    with path.open("rb") as file:
+        for section in ELFFile(file).iter_sections():
+            if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR:
+                yield section.name, sha256_of_bytes(section.data())

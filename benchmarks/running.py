@@ -1,0 +1,53 @@
+"""Runs the chosen rows."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+from benchmarks import compiling, imaging, installing, planning, whole_matrix
+from benchmarks.bench import Bench
+from benchmarks.measuring import Row
+from pipeline.cli.display import print_json, print_table
+from pipeline.host.workspace import Workspace
+from pipeline.model.errors import InputError, suggest
+
+# Rows that come from one measurement run together.
+ROWS: dict[str, Callable[[Bench], list[Row]]] = {
+    "modules": compiling.modules,
+    "image-cold": imaging.image_cold,
+    "image-toolkit-bump": imaging.image_toolkit_bump,
+    "matrix": whole_matrix.matrix_and_noop,
+    "noop": whole_matrix.matrix_and_noop,
+    "pull-bytes": installing.pull_bytes,
+    "pull-bytes-new-kernel": installing.pull_bytes,
+    "driver-start": installing.driver_start,
+    "plan-scale": planning.plan_scale,
+}
+
+
+def run(workspace: Workspace, only: Sequence[str], runs: int, as_json: bool) -> None:
+    for name in set(only) - ROWS.keys():
+        raise InputError(f"there is no row {name!r}", suggest(name, ROWS))
+    rows = []
+    with workspace.folder() as folder:
+        bench = Bench(workspace, folder, runs)
+        for measure in dict.fromkeys(ROWS[name] for name in only or ROWS):
+            for row in measure(bench):
+                # At once, since the whole takes hours.
+                print(f"{row.name}: {row.ratio:.3f}, from {row}", file=sys.stderr)
+                rows.append(row)
+    if as_json:
+        print_json({"rows": [vars(row) | {"ratio": row.ratio} for row in rows]})
+        return
+    print_table(
+        ("NAME", "OURS", "BASELINE", "RATIO", "AT MOST"),
+        (
+            (
+                r.name,
+                f"{r.ours:,.1f} {r.unit}",
+                f"{r.baseline:,.1f} {r.unit}",
+                f"{r.ratio:.3f}",
+                str(r.target),
+            )
+            for r in rows
+        ),
+    )
