@@ -19,7 +19,13 @@ in_target bash -euo pipefail -O nullglob -c '
     done
 
     modules=/usr/lib/modules/$GPUBAKE_KERNEL
-    sed "s/#.*//" /dev/null /etc/kernel/initrd-modules.d/*.conf |
+    sed "s/#.*//" /dev/null /etc/kernel/initrd-modules.d/*.conf | xargs printf "%s\n" | while read -r name; do
+        if [ "$name" = "${name#-}" ] || modinfo -k "$GPUBAKE_KERNEL" "${name#-}" &>/dev/null; then
+            echo "${name#-}"
+        else
+            echo "this kernel has no ${name#-}, which is optional" >&2
+        fi
+    done |
         xargs modprobe --set-version "$GPUBAKE_KERNEL" --all --ignore-install --show-depends |
         awk "/^insmod/ { print \$2 }" | sort -u | while read -r module; do
             install -D --mode=644 "$module" ".$module"

@@ -77,6 +77,8 @@ def _runfile_faults(place: Place, row: DriverRow, runfiles: Runfiles | None) -> 
             yield (*place, key), f"source {row.source} has no {lacking}", "Use `source: nvidia`."
     if row.nvlsm and row.fabric_manager is False:
         yield (*place, "nvlsm"), "nvlsm needs the fabric manager", "Remove one of the two keys."
+    if (row.runfile or "").startswith("http://") and not row.sha256:
+        yield (*place, "runfile"), "nothing vouches for a download over http", "Add its `sha256`."
     is_branch = row.version == branch_of(row.version)
     if runfiles and is_branch and (row.runfile or row.sha256 or not runfiles.releases):
         message = f"{row.version} is a branch, and this row means one runfile"

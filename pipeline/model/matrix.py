@@ -98,7 +98,7 @@ class OsRow(Written):
 class DriverRow(Written):
     """One driver: an installer for each kernel."""
 
-    never_blank = ("modules", "runfile", "sha256", "fabric_manager")
+    never_blank = ("modules", "runfile", "sha256", "fabric_manager", "nvlsm")
 
     version: DriverVersion = Field(description="A branch or a full version.")
     source: Name
@@ -134,13 +134,15 @@ class Exclusion(Written):
 
 
 class SecureBoot(Written):
-    certificate: str = Field(description="The site's certificate, by its path from here.")
+    certificate: Annotated[str, shaped(r"[^\0\n]+", "a path", tidy=str)] = Field(
+        description="The site's certificate, by its path from here."
+    )
 
 
 class Matrix(Written):
     """A gpubake matrix: OS versions by NVIDIA driver versions."""
 
-    never_blank = ("flavors", "architectures", "images", "secure_boot")
+    never_blank = ("flavors", "architectures", "images", "secure_boot", "toolkit_source")
 
     format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
     name: Name = Field("gpu-node", description="The start of every image's id.")

@@ -7,14 +7,18 @@ packages hold the programs of the Go build with a stand-in for nvidia-container-
 import json
 import subprocess
 import tarfile
+from datetime import UTC, datetime
 
 import pytest
 
 from pipeline.host.cache import Cache
+from pipeline.host.files import plainly_named
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.workspace import open_workspace
+from pipeline.model.catalog import Repository
 from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
+from pipeline.sources.apt import Apt
 from tests.conftest import Notes
 from tests.support.archive import Archive, Signer
 from tests.support.builds import build, outputs_of
@@ -24,6 +28,11 @@ from tests.support.server import Server
 pytestmark = pytest.mark.full
 
 SUITE = "1877.10"
+# Garden Linux's cloud kernel lacks some disk drivers.
+SITE = {
+    "features/site/info.yaml": "type: element",
+    "features/site/file.include/etc/kernel/initrd-modules.d/site.conf": "-no_such_module",
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +65,14 @@ def garden_linux(quickstart, workspace, archive, folder):
     files = quickstart.inputs() | {"matrix.yaml": matrix}
     assert build(folder / "metal", workspace.cache.folder, files, task="lock").code == 0
     lock = read_lock(folder / "metal/matrix.lock")
+    # Garden Linux has containerd 2.
+    with workspace.folder() as state, plainly_named(state) as plain:
+        unstable = Repository(archive="debian", suite="sid", check_valid_until=False)
+        index = Apt(workspace, plain, datetime.now(UTC)).index([unstable], "amd64")
+        (newer,) = index.exactly(["containerd"])
     for section in (*lock.images.values(), *lock.kernels.values()):
         pins = [p for p in section.pins() if p.name not in ("busybox", "linux-sysctl-defaults")]
+        pins = [newer if pin.name == "containerd" else pin for pin in pins]
         workspace.downloader.fetch(
             pins, lambda pin, at=section.locked_at: workspace.mirrors.for_download(pin.archive, at)
         )
@@ -88,10 +103,11 @@ def garden(upstream, shared_cache, tmp_path_factory):
 schema: 1
 toolkit: 1.20.2
 toolkit_source: packages
+flavors: aws-gardener-site
 os: [{{version: {SUITE}, base: gardenlinux}}]
 drivers: [{{version: 550, source: nvidia, modules: open}}]
 {upstream}"""
-    built = build(tmp_path_factory.mktemp("garden"), shared_cache, {"matrix.yaml": matrix})
+    built = build(tmp_path_factory.mktemp("garden"), shared_cache, {"matrix.yaml": matrix, **SITE})
     assert built.code == 0, built.output
     return built
 
@@ -99,6 +115,7 @@ drivers: [{{version: 550, source: nvidia, modules: open}}]
 def test_a_runfile_and_a_garden_linux_suite_give_a_pair(garden, tmp_path):
     (image,), (installer,) = garden.manifest["images"], garden.manifest["installers"]
     assert (image["os_version"], installer["fabric"]) == (SUITE, ["fabricmanager", "nvlsm"])
+    assert image["containerd"].startswith("2.")
     assert installer["tag"].startswith(f"{REAL_VERSION}-")
     assert installer["tag"].endswith("-cloud-amd64-gardenlinux0")
 
@@ -148,7 +165,7 @@ def test_a_fabric_manager_that_reports_another_version_fails_the_pair(
         matrix = garden.inputs()["matrix.yaml"]
         old = json.loads(matrix.partition("mirrors: ")[2].partition("\n")[0])["nvidia-redist"]
         matrix = matrix.replace(old, nvidia.mirrors["nvidia-redist"])
-        built = build(tmp_path / "project", shared_cache, {"matrix.yaml": matrix})
+        built = build(tmp_path / "project", shared_cache, {"matrix.yaml": matrix, **SITE})
     assert built.code == 1
     assert f"nv-fabricmanager is 590.48.01, not {REAL_VERSION}" in built.output
 

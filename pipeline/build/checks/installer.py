@@ -71,8 +71,11 @@ def _reported_version(tree: Tree, program: str) -> str:
 
 
 def _stamp(path: Path) -> str:
-    """The highest version in a file: libcuda also names the older ones that it works with."""
-    found = re.findall(rf"(?<![\d.])({_DRIVER_VERSION})\0".encode(), path.read_bytes())
+    """The highest version in a file: libcuda also names the older ones that it works with.
+
+    From 575 on, it has its own only at the end of other libraries' names.
+    """
+    found = re.findall(rf"(?<!\d)(?<!\d\.)({_DRIVER_VERSION})\0".encode(), path.read_bytes())
     return max((version.decode() for version in found), key=numbers_of, default="unversioned")
 
 

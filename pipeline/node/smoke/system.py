@@ -52,7 +52,9 @@ def containerd(*, edited: bool) -> str:
     require(options.get("SystemdCgroup"), "the `nvidia` handler does not use systemd's cgroups")
     require(config["enableCDI"], "CDI is off")
     if edited:
-        kept = config["registry"]["configPath"] == _REGISTRIES
+        # containerd 2 does not tell its registry settings through the CRI.
+        told = config["registry"]["configPath"] if "registry" in config else _merged_files()
+        kept = _REGISTRIES in told
         require(kept, "Gardener's settings have no effect; a drop-in may replace the CRI section")
     return "the running daemon has the `nvidia` handler and CDI"
 
@@ -76,6 +78,11 @@ def edit_as_gardener_does() -> str:
     _CONFIG.write_text("".join(f"{json.dumps(k)} = {_toml(v)}\n" for k, v in config.items()))
     run("systemctl", "restart", "containerd", check=False)
     return containerd(edited=True)
+
+
+def _merged_files() -> str:
+    plugins = tomllib.loads(run("sh", "-c", "containerd config dump 2>/dev/null"))["plugins"]
+    return str(plugins["io.containerd.cri.v1.images"]["registry"]["config_path"])
 
 
 def _toml(value: Any) -> str:
