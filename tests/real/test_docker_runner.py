@@ -10,7 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -159,7 +159,11 @@ def waiting_for_a_mirror(runner, folder):
         mirror.settimeout(600)
         address = f"http://127.0.0.1:{mirror.getsockname()[1]}/debian"
         env = {"GPUBAKE_MIRROR_DEBIAN": address, "no_proxy": "127.0.0.1"}
-        with runner.start(folder, "lock", **env) as process, mirror.accept()[0]:
+        # Tests that run in the background inherit an ignored SIGINT.
+        python = ("env", "--default-signal=INT", sys.executable)
+        with runner.start(folder, "lock", python=python, **env) as process, ExitStack() as stack:
+            stack.callback(process.kill)
+            stack.enter_context(mirror.accept()[0])
             (container,) = runner.containers()
             assert SECRET not in json.dumps(runner.engine.api.inspect_container(container))
             yield process
