@@ -46,7 +46,7 @@ on:
         type: boolean
         default: false
       lock:
-        description: Lock first, for a matrix with no committed lock.
+        description: Lock first, for a matrix with no committed lock. Such a run publishes nothing.
         type: boolean
         default: false
       runs-on:
@@ -59,6 +59,7 @@ on:
     secrets:
       GPUBAKE_SIGNING_KEY:
       GPUBAKE_SECURE_BOOT_KEY:
+      GPUBAKE_SECURE_BOOT_PASSWORD:
       GPUBAKE_KEY_PASSWORD:
       GPUBAKE_DOCKER_CONFIG:
         description: A Docker config.json with the login of a registry other than ECR.
@@ -73,6 +74,8 @@ env:
   STORE: ${{ inputs.build-role && format('s3://{0}/store', inputs.bucket) || '' }}
   PUBLIC_KEY: ${{ inputs.build-role && inputs.public-key || '' }}
   GPUBAKE_REMOTE_CACHE: ${{ inputs.build-role && format('s3://{0}/cache', inputs.bucket) || '' }}
+  GPUBAKE_MIRROR_DEBIAN: ${{ vars.GPUBAKE_MIRROR_DEBIAN }}
+  GPUBAKE_MIRROR_DEBIAN_SECURITY: ${{ vars.GPUBAKE_MIRROR_DEBIAN_SECURITY }}
   READ_ONLY: ${{ inputs.read-only && 'yes' || '' }}
 
 jobs:
@@ -184,7 +187,7 @@ jobs:
       - name: Build
         env:
           BOOT_KEY: ${{ secrets.GPUBAKE_SECURE_BOOT_KEY }}
-          GPUBAKE_KEY_PASSWORD: ${{ secrets.GPUBAKE_KEY_PASSWORD }}
+          GPUBAKE_KEY_PASSWORD: ${{ secrets.GPUBAKE_SECURE_BOOT_PASSWORD }}
         run: >-
           gpubake build --matrix "$MATRIX" --shard "$SHARD"
           --manifest "$STORE" --public-key "$PUBLIC_KEY" ${READ_ONLY:+--read-only --unsigned}
@@ -222,7 +225,7 @@ jobs:
   publish:
     name: publish ${{ matrix.name }}
     needs: [plan, build]
-    if: ${{ !cancelled() && needs.build.result != 'skipped' && inputs.build-role && inputs.publish-role }}
+    if: ${{ !cancelled() && needs.build.result != 'skipped' && inputs.build-role && inputs.publish-role && !inputs.lock }}
     runs-on: ${{ inputs.runs-on }}
     environment: release
     permissions: {contents: read, id-token: write}
@@ -243,9 +246,6 @@ jobs:
           path: .gpubake
           persist-credentials: false
       - uses: ./.gpubake/.github/actions/setup
-      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
-        if: inputs.lock
-        with: {name: lock}
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: shard-${{ strategy.job-index }}
@@ -292,8 +292,8 @@ jobs:
         run: echo "Skipped the shared cache and the store, as there is no build role." >>"$GITHUB_STEP_SUMMARY"
       - if: ${{ !(inputs.build-role && inputs.ec2) }}
         run: echo "Skipped the tests on EC2, so this run gives no GPU evidence." >>"$GITHUB_STEP_SUMMARY"
-      - if: ${{ !(inputs.build-role && inputs.publish-role) }}
-        run: echo "Skipped publishing, which takes both roles." >>"$GITHUB_STEP_SUMMARY"
+      - if: ${{ !(inputs.build-role && inputs.publish-role && !inputs.lock) }}
+        run: echo "Skipped publishing, which takes both roles and a committed lock." >>"$GITHUB_STEP_SUMMARY"
       - if: needs.plan.outputs.shards == '[]'
         run: echo "Nothing was left to build." >>"$GITHUB_STEP_SUMMARY"
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1

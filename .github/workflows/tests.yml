@@ -11,6 +11,10 @@ concurrency:
   group: tests-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  GPUBAKE_MIRROR_DEBIAN: ${{ vars.GPUBAKE_MIRROR_DEBIAN }}
+  GPUBAKE_MIRROR_DEBIAN_SECURITY: ${{ vars.GPUBAKE_MIRROR_DEBIAN_SECURITY }}
+
 jobs:
   tests:
     runs-on: ubuntu-24.04

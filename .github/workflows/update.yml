@@ -24,6 +24,10 @@ permissions: {}
 defaults:
   run: {shell: bash}
 
+env:
+  GPUBAKE_MIRROR_DEBIAN: ${{ vars.GPUBAKE_MIRROR_DEBIAN }}
+  GPUBAKE_MIRROR_DEBIAN_SECURITY: ${{ vars.GPUBAKE_MIRROR_DEBIAN_SECURITY }}
+
 jobs:
   update:
     runs-on: ubuntu-24.04
@@ -45,4 +49,4 @@ jobs:
       - name: Open or renew the pull request
         env:
           GH_TOKEN: ${{ secrets.token || github.token }}
-        run: .gpubake/.github/actions/propose.sh "$RUNNER_TEMP/summary.md"
+        run: .gpubake/.github/actions/propose.sh "$MATRIX" "$RUNNER_TEMP/summary.md"

@@ -2,20 +2,23 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from pipeline.build.output import OutputFolder
 from pipeline.build.results import Results
 from pipeline.host.cache import Cache
-from pipeline.host.files import replacing, write_file
+from pipeline.host.files import explain_os_error, replacing, write_file
 from pipeline.host.sparse import copy_sparse
 from pipeline.model.digests import Blob
 from pipeline.model.errors import BuildError, GpubakeError
-from pipeline.model.manifest import Evidence, Manifest, Pair
+from pipeline.model.manifest import Entry, Evidence, Manifest, Pair
 from pipeline.model.merge import merge
 from pipeline.model.plan import Plan, PlannedPair
+from pipeline.model.project import Project
+from pipeline.model.released import installer_tag_of
 from pipeline.project.dist import Dist, blobs_named_by, described_blob, oci_blob_path
 from pipeline.project.reading import shown
 from pipeline.remote.stores.folder import FolderStore
@@ -31,7 +34,8 @@ def parts_in(folder: Path) -> list[Dist]:
 
 @dataclass
 class Merger:
-    name: str
+    project: Project
+    whole: Plan
     cache: Cache
     with_files: bool
     warn: Callable[[str], None]
@@ -40,11 +44,10 @@ class Merger:
 
     def take(self, part: Dist) -> None:
         try:
-            manifest = part.built_manifest()
+            manifest = _as_built(part.built_manifest())
             digests = {disk.id: disk.sha256 for disk in manifest.disks}
             digests |= {installer.id: installer.digest for installer in manifest.installers}
-            if manifest.name != self.name:
-                raise BuildError(f"it is of matrix {manifest.name}")
+            self._refuse_another_plan(manifest)
             for name in (
                 n for n, digest in digests.items() if self._digests.get(n, digest) != digest
             ):
@@ -52,25 +55,27 @@ class Merger:
             results = self._with_files(part, manifest) if self.with_files else Results(manifest, {})
             self._taken.append((part, results, part.runs()))
             self._digests |= digests
-        except GpubakeError as error:
-            self.warn(f"{shown(part.folder)} is left out: {error.message}")
+        except (GpubakeError, OSError) as error:
+            cause = explain_os_error(error) if isinstance(error, OSError) else error
+            self.warn(f"{shown(part.folder)} is left out: {cause.message}")
 
-    def write(self, whole: Plan, expected: Plan, out: OutputFolder) -> Manifest:
+    def write(self, expected: Plan, out: OutputFolder) -> Manifest:
+        name = self.project.matrix.name
         parts = [results for _, results, _ in self._taken]
         manifests = [results.manifest for results in parts]
         # Where shards overlap, one that built a pair outweighs one that failed to.
         pairs = sorted((p for m in manifests for p in m.pairs), key=lambda p: p.status == "built")
         joined = Manifest(
             schema=1,
-            name=self.name,
+            name=name,
             images=tuple(image for m in manifests for image in m.images),
             guests=tuple(guest for m in manifests for guest in m.guests),
             installers=tuple(installer for m in manifests for installer in m.installers),
             drivers=tuple(driver for m in manifests for driver in m.drivers),
             pairs=(*map(_unreported, expected.pairs), *pairs),
         )
-        cells = [pair.cell.key for pair in whole.pairs]
-        manifest = merge(Manifest(schema=1, name=self.name), joined, cells)
+        cells = [pair.cell.key for pair in self.whole.pairs]
+        manifest = merge(Manifest(schema=1, name=name), joined, cells)
         if self.with_files:
             files = {name: blob for results in parts for name, blob in results.files.items()}
             texts = {name: text for results in parts for name, text in results.texts.items()}
@@ -82,6 +87,20 @@ class Merger:
                 shutil.copyfile(log, copy)
         runs = (run for _, _, runs in self._taken for run in runs)
         return out.record(sorted(runs, key=lambda run: run.time))
+
+    @cached_property
+    def _tags(self) -> dict[object, str]:
+        return {p.cell.key: installer_tag_of(self.project, p.cell) for p in self.whole.pairs}
+
+    def _refuse_another_plan(self, manifest: Manifest) -> None:
+        if manifest.name != self.project.matrix.name:
+            raise BuildError(f"it is of matrix {manifest.name}")
+        for pair in manifest.pairs:
+            if (
+                pair.installer
+                and (tag := self._tags.get(pair.cell, pair.installer)) != pair.installer
+            ):
+                raise BuildError(f"it has {pair.installer}, where this matrix and lock give {tag}")
 
     def _with_files(self, part: Dist, manifest: Manifest) -> Results:
         files = {disk.file: Blob(sha256=disk.sha256, size=disk.size) for disk in manifest.disks}
@@ -102,6 +121,23 @@ class Merger:
         if not self.cache.obtain(blob):
             raise BuildError(f"neither it nor a cache has its {name}, with the manifest's hash")
         return self.cache.blob_path(blob.sha256)
+
+
+def _as_built(manifest: Manifest) -> Manifest:
+    """Only `publish` says where an artifact is, or what channel a pair is in."""
+    images: dict[str, object] = {"amis": {}, "download": None, "expires": None}
+    pairs = {"channel": None, "overrides": (), "withdrawal": None}
+    return manifest.model_copy(
+        update={
+            "images": _cleared(manifest.images, images),
+            "installers": _cleared(manifest.installers, {"blobs": (), "signature": ()}),
+            "pairs": _cleared(manifest.pairs, pairs),
+        }
+    )
+
+
+def _cleared(entries: Sequence[Entry], fields: Mapping[str, object]) -> tuple[Entry, ...]:
+    return tuple(entry.model_copy(update=fields) for entry in entries)
 
 
 def _listed_manifests(part: Dist, manifest: Manifest) -> Iterator[Blob]:

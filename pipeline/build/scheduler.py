@@ -52,11 +52,14 @@ def with_needs(goals: Iterable[Step]) -> list[Step]:
     return list(ordered)
 
 
-def cached_results(steps: Iterable[Step], store: Cache) -> dict[Step, Outputs]:
+def cached_results(
+    steps: Iterable[Step], store: Cache, *, elsewhere: bool = False
+) -> dict[Step, Outputs]:
+    lookup = store.lookup_elsewhere if elsewhere else store.lookup
     results: dict[Step, Outputs] = {}
     for step in steps:
         is_ready = all(need in results for need in step.needs.values())
-        if is_ready and (outputs := store.lookup(step.key(results))) is not None:
+        if is_ready and (outputs := lookup(step.key(results))) is not None:
             results[step] = outputs
     return results
 

@@ -71,7 +71,8 @@ def fan_out(graph: Graph, whole: Plan, left: Sequence[int], cache: Cache, disk: 
 
 def _uncached(work: Work, pairs: dict[int, PairSteps], cache: Cache) -> dict[int, tuple[Step, ...]]:
     steps = {index: steps_for(work, pair) for index, pair in pairs.items()}
-    cached = cached_results(with_needs(step for each in steps.values() for step in each), cache)
+    needed = with_needs(step for each in steps.values() for step in each)
+    cached = cached_results(needed, cache, elsewhere=True)
     return {index: tuple(s for s in each if s not in cached) for index, each in steps.items()}
 
 

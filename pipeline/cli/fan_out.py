@@ -10,6 +10,7 @@ from pipeline.build.sharding import fan_out, steps_for
 from pipeline.cli.display import print_json
 from pipeline.cli.session import Session
 from pipeline.host.workspace import Workspace
+from pipeline.model.errors import HostError
 from pipeline.model.lock import Lock
 from pipeline.model.plan import Plan
 from pipeline.model.shard import Shard, id_of
@@ -58,4 +59,9 @@ def compile_shard(
         print_json({"cached": made, "failed": [failure.step.name for failure in failures]})
     else:
         print(f"{len(made)} of {len(goals)} steps are in the cache")
+    if not session.cache.is_shared:
+        raise HostError(
+            "nothing reached a shared cache, and a shard of compiles has no other purpose",
+            "Pass a --remote-cache that can be written.",
+        )
     return max((failure.error.exit_code for failure in failures), default=0)

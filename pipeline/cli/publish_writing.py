@@ -94,7 +94,9 @@ class Writer:
 
         def edit(_: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
             if restore:
-                return channels.restore(manifest, chosen, reason, now())
+                named: dict[Subject, Sequence[str]] = {"os": os_versions, "driver": drivers}
+                lifted = [subject for subject in named if named[subject]] or list(named)
+                return channels.restore(manifest, chosen, lifted, reason, now())
             return channels.promote(manifest, chosen, reason, now())
 
         self._move(os_versions, drivers, edit)

@@ -10,7 +10,7 @@ from pipeline.model import layout
 from pipeline.model.errors import InputError
 from pipeline.model.lock import Lock
 from pipeline.model.plan import Cell, Plan, make_plan
-from pipeline.model.released import released_in
+from pipeline.model.released import Released
 from pipeline.model.shard import Shard
 from pipeline.project.reading import shown
 from pipeline.remote.stores.locations import open_store
@@ -66,4 +66,4 @@ def released(
             f"{published.found.store.location} holds {store.name}, and this matrix is {name}",
             "Give each matrix name a store of its own.",
         )
-    return released_in(session.project, store, on_gpu=on_gpu)
+    return Released(session.project, store, on_gpu=on_gpu).has

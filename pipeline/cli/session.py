@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pipeline.cli.progress import terminal_progress
 from pipeline.host.cache import Cache, Shared
 from pipeline.host.doctor import require_build_host
-from pipeline.host.files import exclusive, write_file
+from pipeline.host.files import exclusive, explain_os_error, write_file
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.workspace import Workspace, open_workspace
 from pipeline.model.errors import HostError, InputError
@@ -110,8 +110,9 @@ def open_shared_cache(flag: str, *, read_only: bool) -> Shared | None:
         return None
     try:
         return SharedCache(open_store(location), warn, read_only=read_only)
-    except HostError as error:
-        warn(f"the shared cache is not used: {error.message}")
+    except (HostError, OSError) as error:
+        cause = explain_os_error(error) if isinstance(error, OSError) else error
+        warn(f"the shared cache is not used: {cause.message}")
         return None
 
 

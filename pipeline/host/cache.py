@@ -25,6 +25,9 @@ class DamagedEntryError(HostError):
     """A blob no longer had its hash. It has been dropped, so another attempt makes it again."""
 
 
+# As mkdtemp names them. A mistyped --cache may have a tmp folder with other things in it.
+SCRATCH = "tmp????????"
+
 Outputs = Mapping[str, Blob]
 Scratch = Callable[[], AbstractContextManager[Path]]
 
@@ -54,6 +57,8 @@ class Shared(Protocol):
     def is_writable(self) -> bool: ...
 
     def record(self, key: str) -> Record | None: ...
+
+    def has(self, blob: Blob) -> bool: ...
 
     def fetch(self, blob: Blob, target: Path) -> bool:
         """Whether `target` now has just these bytes."""
@@ -158,6 +163,12 @@ class Cache:
         self.record(key, record.outputs, record.name)
         return record.outputs
 
+    def lookup_elsewhere(self, key: str) -> Outputs | None:
+        """What a machine with nothing but the shared cache would find."""
+        if self._shared and (record := self._shared.record(key)):
+            return record.outputs if all(map(self._shared.has, record.outputs.values())) else None
+        return None
+
     def record(self, key: str, outputs: Outputs, name: str = "") -> None:
         record = Record.of(key, outputs, name)
         write_file(self.folder / "steps" / key, record.model_dump_json(), durable=False)
@@ -179,8 +190,9 @@ class Cache:
         parent = self.folder / "tmp"
         parent.mkdir(parents=True, exist_ok=True)
         with exclusive(parent):
-            for folder in parent.iterdir():
-                remove_if_abandoned(folder)
+            for folder in parent.glob(SCRATCH):
+                if not is_in_use(folder):
+                    remove_tree(folder)
             own = Path(mkdtemp(dir=parent))
             descriptor = os.open(own, os.O_RDONLY)
             try_lock(descriptor)
@@ -212,13 +224,14 @@ def _seal(key: str, outputs: Outputs) -> str:
     return digest_of([key, {name: blob.model_dump() for name, blob in outputs.items()}])
 
 
-def remove_if_abandoned(folder: Path) -> None:
+def is_in_use(scratch: Path) -> bool:
     try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except (FileNotFoundError, PermissionError):
-        return
+        descriptor = os.open(scratch, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    except PermissionError:
+        return True
     try:
-        if try_lock(descriptor):
-            remove_tree(folder)
+        return not try_lock(descriptor)
     finally:
         os.close(descriptor)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pipeline.host.cache import Cache, Record, remove_if_abandoned
-from pipeline.host.files import exclusive
-from pipeline.model.errors import HostError
+from pipeline.host.cache import SCRATCH, Cache, Record, is_in_use
+from pipeline.host.files import exclusive, remove_tree
+from pipeline.model.errors import HostError, InputError
 
 DOWNLOAD = "download"
 
@@ -52,6 +52,10 @@ def size_of(entries: list[Entry]) -> int:
 
 def trim(cache: Cache, limit: int, *, dry_run: bool) -> tuple[list[Entry], list[Entry]]:
     """The entries that go, and those that stay."""
+    if not (cache.folder / "stamps").is_dir():
+        if any(cache.folder.glob("blobs/*")) or any(cache.folder.glob("steps/*")):
+            raise InputError(f"{cache.folder} is not a cache of gpubake", "Check --cache.")
+        return [], []
     with _idle(cache):
         entries = entries_of(cache)
         holders = Counter(blob for entry in entries for blob in entry.blobs)
@@ -65,6 +69,8 @@ def trim(cache: Cache, limit: int, *, dry_run: bool) -> tuple[list[Entry], list[
                 files += [blob, cache.stamp_path(blob)]
         for file in () if dry_run else (*files, *(cache.folder / "locks").glob("*")):
             file.unlink(missing_ok=True)
+        for folder in () if dry_run else (cache.folder / "tmp").glob(SCRATCH):
+            remove_tree(folder)
     return entries[:count], entries[count:]
 
 
@@ -74,9 +80,7 @@ def _idle(cache: Cache) -> Iterator[None]:
     scratch = cache.folder / "tmp"
     scratch.mkdir(parents=True, exist_ok=True)
     with exclusive(scratch):
-        for folder in scratch.iterdir():
-            remove_if_abandoned(folder)
-        if any(scratch.iterdir()):
+        if any(map(is_in_use, scratch.glob(SCRATCH))):
             raise HostError(
                 f"another gpubake is using {cache.folder}", "Trim it when that has ended."
             )

@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstrai
 
 from pipeline.model.digests import Blob, Sha256
 from pipeline.model.fields import if_any
+from pipeline.model.naming import installer_version
 from pipeline.node.gpus import FabricPart, ModuleType
 
 # Gardener's classifications. A withdrawn pair is `deprecated`.
@@ -103,7 +104,7 @@ class Installer(Artifact):
     @property
     def version(self) -> str:
         """The start of its tag, which is what an NVIDIADriver asks for."""
-        return self.driver if self.revision == 1 else f"{self.driver}-r{self.revision}"
+        return installer_version(self.driver, self.revision)
 
 
 class SupportedGpu(Entry):

@@ -26,6 +26,9 @@ def kernel_label(release: str) -> str:
     return re.sub(r"[^-A-Za-z0-9_.]", "_", release).strip("-_.")
 
 
+def installer_version(driver: str, revision: int) -> str:
+    return driver if revision == 1 else f"{driver}-r{revision}"
+
+
 def installer_tag(driver: str, revision: int, kernel_release: str, os_tag: str) -> str:
-    version = driver if revision == 1 else f"{driver}-r{revision}"
-    return f"{version}-{kernel_label(kernel_release)}-{os_tag}"
+    return f"{installer_version(driver, revision)}-{kernel_label(kernel_release)}-{os_tag}"

@@ -97,10 +97,27 @@ def promote(
 
 
 def restore(
-    manifest: Manifest, chosen: Sequence[Target], override: str | None, now: datetime
+    manifest: Manifest,
+    chosen: Sequence[Target],
+    lifted: Sequence[Subject],
+    override: str | None,
+    now: datetime,
 ) -> Manifest:
+    """A pair withdrawn both by its OS version and by its driver returns when both are lifted."""
+
+    def remaining(target: Target) -> tuple[Subject, ...]:
+        covers = target.pair.withdrawal.covers if target.pair.withdrawal else ()
+        return tuple(set(covers) - set(lifted)) if set(covers) & set(lifted) else ()
+
+    def narrowed(target: Target) -> Pair:
+        assert target.pair.withdrawal, "it has a remaining subject"
+        withdrawal = target.pair.withdrawal.model_copy(update={"covers": remaining(target)})
+        return target.pair.model_copy(update={"withdrawal": withdrawal})
+
     withdrawn = [target for target in chosen if target.pair.channel == "deprecated"]
-    return _raised(manifest, withdrawn, "preview", override, now)
+    staying = [target for target in withdrawn if remaining(target)]
+    after = _changed(manifest, staying, narrowed)
+    return _raised(after, [t for t in withdrawn if not remaining(t)], "preview", override, now)
 
 
 def withdraw(

@@ -51,6 +51,17 @@ class SharedCache:
                 self._records[key] = record
         return self._records.get(key)
 
+    def has(self, blob: Blob) -> bool:
+        store = self._source
+        if blob in self._damaged or not store:
+            return False
+        # A web server is taken at its record's word.
+        if blob in self._present or not isinstance(store, WritableStore):
+            return True
+        with self._tolerating(writing=False):
+            return store.size(_path(blob)) is not None
+        return False
+
     def fetch(self, blob: Blob, target: Path) -> bool:
         if not (store := self._source) or blob in self._damaged:
             return False
@@ -73,15 +84,14 @@ class SharedCache:
         if not self._target:
             return
         known = self.record(key)
-        if known and self._damaged.isdisjoint((*files, *known.outputs.values())):
-            return
-        with (
-            self._tolerating(writing=True),
-            scratch() as folder,
-            interrupt.thread_pool(_PARALLEL) as pool,
-        ):
-            list(pool.map(partial(self._send, folder), files, files.values()))
-            if (store := self._target) and self._present.issuperset(record.outputs.values()):
+        # Also where the record is there: a blob may have been deleted since.
+        unsure = {b: path for b, path in files.items() if b not in self._present and path.is_file()}
+        with self._tolerating(writing=True):
+            if unsure:
+                with scratch() as folder, interrupt.thread_pool(_PARALLEL) as pool:
+                    list(pool.map(partial(self._send, folder), unsure, unsure.values()))
+            is_new = not known or known.outputs != record.outputs
+            if is_new and (store := self._target) and all(map(self.has, record.outputs.values())):
                 store.write(f"steps/{key}", record.model_dump_json().encode())
                 self._records[key] = record
 
@@ -89,7 +99,7 @@ class SharedCache:
         if not (store := self._target) or blob in self._present:
             return
         if blob in self._damaged or store.size(_path(blob)) is None:
-            if not source.is_file() or sha256_of_file(source) != blob.sha256:
+            if sha256_of_file(source) != blob.sha256:
                 return
             packed = folder / blob.sha256
             with source.open("rb") as plain, packed.open("wb") as output:

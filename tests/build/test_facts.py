@@ -101,6 +101,12 @@ def test_a_broken_runtime_configuration(node, name, old, new, problem):
     assert problem in found
 
 
+def test_a_current_libcuda_has_its_version_only_in_other_names(tmp_path):
+    content = b"\x00590.44.01\x00libnvidia-gpucomp.so.595.45.04\x001.999.10\x00"
+    write(tmp_path, {"usr/lib/x86_64-linux-gnu/libcuda.so.1": content})
+    assert list(read_installer(Tree(tmp_path)).versions.values()) == ["595.45.04"]
+
+
 def test_an_installers_library_is_asked_for_its_own_version(tmp_path):
     libraries = tmp_path / "usr/lib/x86_64-linux-gnu"
     write(libraries, {"libcuda.so.550.163.01": b"\x00470.57.01\x00535.274.02\x00"})

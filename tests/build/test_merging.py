@@ -14,12 +14,13 @@ from tests.support.files import project_of, stand_in_lock, write
 from tests.support.releases import DRIVER, KERNEL, built
 
 VERSIONS = ("13.1.0", "13.2.0", "13.3.0")
+ROWS = [f"{{version: {version}, base: debian-13, kernel: {KERNEL}}}" for version in VERSIONS]
 MATRIX = f"""\
 schema: 1
 name: node
 toolkit: 1.20.2
 flavors: [aws]
-os: [{", ".join(f"{{version: {version}, base: debian-13}}" for version in VERSIONS)}]
+os: [{", ".join(ROWS)}]
 drivers: [{{version: {DRIVER}, source: debian-13}}]
 """
 
@@ -69,6 +70,7 @@ def test_a_lost_shard_shows_as_missing(shard, gpubake):
     [
         (lambda dist: dist.manifest_path.write_text("{"), "is not a manifest"),
         (lambda dist: next(dist.folder.glob("images/*")).write_text("x"), "has its images/"),
+        (lambda dist: (dist.folder / "evidence/x.json").mkdir(), "Is a directory"),
         (lambda dist: (dist.folder / "oci/index.json").unlink(), "index.json is missing"),
         (
             lambda dist: (dist.folder / dist.built_manifest().images[0].sbom.file).unlink(),
@@ -87,6 +89,21 @@ def test_shards_that_disagree_on_an_artifact_are_not_mixed(shard, gpubake):
     shard("13.1.0"), shard("13.2.0", libc="other")
     pairs, warnings = merged(gpubake)
     assert (pairs[:2], "has other bytes" in warnings) == ([TESTED, MISSING], True)
+
+
+def test_results_of_another_plan_are_left_out(shard, gpubake):
+    shard("13.1.0", revision=2)
+    pairs, warnings = merged(gpubake)
+    assert (pairs[0], "where this matrix and lock give" in warnings) == (MISSING, True)
+
+
+def test_a_shard_cannot_name_an_ami(shard, gpubake, here):
+    dist = shard("13.1.0")
+    manifest = json.loads(dist.manifest_path.read_text())
+    manifest["images"][0]["amis"] = {"us-east-1": "ami-1"}
+    dist.manifest_path.write_text(json.dumps(manifest))
+    merged(gpubake)
+    assert Dist(here / "dist").built_manifest().images[0].amis == {}
 
 
 def test_large_files_may_come_from_the_shared_cache_or_be_left_out(shard, gpubake, here, tmp_path):

@@ -1,6 +1,7 @@
 """`plan --github`: which jobs there are, and that they leave nothing out and repeat nothing."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -12,13 +13,12 @@ from pipeline.build.graph import Graph
 from pipeline.build.scheduler import with_needs
 from pipeline.host.cache import Cache
 from pipeline.model.errors import InputError
-from pipeline.model.manifest import Manifest, Pair
 from pipeline.model.plan import make_plan
-from pipeline.model.released import released_in
 from pipeline.model.shard import Shard, id_of
 from pipeline.remote.shared_cache import SharedCache
 from pipeline.remote.stores.locations import open_store
 from tests.support.files import MATRIX, edit, project_of, stand_in_lock, write
+from tests.support.releases import built
 
 GB = 10**9
 
@@ -95,38 +95,46 @@ def test_what_exceeds_the_job_limit_waits_for_the_next_run(here):
     assert jobs.notes == ["44 pairs do not fit in 256 jobs, and are left for the next run"]
 
 
-def test_what_the_cache_has_is_not_compiled_again(here, tmp_path):
-    planned, cache, results = Planned(here, matrix_of([1, 2], 1)), Cache(here / "c"), {}
+def test_only_what_the_shared_cache_has_is_not_compiled_again(here, tmp_path):
+    planned, results = Planned(here, matrix_of([1, 2], 1)), {}
+    cache = Cache(here / "c", SharedCache(open_store("shared"), print, read_only=False))
     for step in with_needs(planned.steps(Shard("modules", (0,)), "modules")):
         (tmp_path / "made").write_text(step.name)
         results[step] = {"out": cache.add(tmp_path / "made")}
         cache.record(step.key(results), results[step])
+        cache.share(step.key(results), results[step], step.name, ())
     jobs = planned.jobs(is_shared=True)
     assert [job.shard for job in jobs.compiles if job.shard.work == "modules"] == [
         Shard("modules", (1,))
     ]
+    # The planner's own cache does the runners no good.
+    shutil.rmtree(here / "shared/blobs")
+    assert [job.shard.work for job in planned.jobs(is_shared=True).compiles].count("modules") == 2
 
 
-def test_only_a_pair_in_a_channel_is_released(here):
-    planned = Planned(here, matrix_of([1, 2, 3], 1))
-    cells = [pair.cell for pair in planned.whole.pairs]
-    pairs = [
-        Pair.model_construct(
-            **dict(zip(("os_version", "flavor", "arch", "driver"), cell.key, strict=True)),
-            installer=f"580-{cell.kernel_release}-debian13",
-            channel=channel,
-        )
-        for cell, channel in zip(cells, ("preview", "deprecated", None), strict=True)
-    ]
-    store = Manifest.model_construct(pairs=pairs)
+def test_what_a_store_has_or_would_refuse_is_not_planned(here, gpubake):
+    def left(matrix, *flags):
+        Planned(here, matrix)
+        run = gpubake("plan", "--github", "--disk", "1GB", "--manifest", "store", "--json", *flags)
+        return sorted(job["name"].replace(" aws ", " ") for job in json.loads(run.out)["shards"])
 
-    def verdicts(project, cells, on_gpu):
-        return list(map(released_in(project, store, on_gpu=on_gpu), cells))
+    matrix = (
+        "schema: 1\nname: node\ntoolkit: 1.20.2\nflavors: aws\nos:\n"
+        + "".join(f"  - {{version: {v}, base: debian-13, kernel: 6.12}}\n" for v in ("1.0", "2.0"))
+        + "drivers: [{version: 550.1, source: debian-13}, {version: 550.2, source: debian-13}]"
+    )
+    gpu = {"level": "gpu", "kind": "open", "gpu_model": "T4"}
+    runs = ({"level": "vm"}, gpu, gpu | {"kind": "proprietary", "result": "not-run"})
+    built(here / "dist", [("1.0", "6.12")], ["550.1"], ("open", "proprietary"), runs=runs)
+    gpubake("keygen", "--to", "keys")
+    store = ("--to", "store", "--key", "keys/signing.key")
+    assert gpubake("publish", *store, "--private").code == 0
 
-    assert verdicts(planned.project, cells, False) == [True, True, False]
-    assert verdicts(planned.project, cells, True) == [False, True, False]
-    revised = Planned(here, matrix_of([1, 2, 3], 1).replace("nvidia}", "nvidia, revision: 2}"))
-    assert not any(verdicts(revised.project, [pair.cell for pair in revised.whole.pairs], False))
+    assert left(matrix) == ["1.0 550.2", "2.0 550.1", "2.0 550.2"]
+    assert "1.0 550.1" in left(matrix, "--gpu")
+    assert gpubake("withdraw", *store, "--driver", "550.1", "--reason", "Xid").code == 0
+    assert left(matrix, "--gpu") == ["1.0 550.2", "2.0 550.2"]
+    assert len(left(matrix.replace("550.1,", "550.1, revision: 2,"))) == 4
 
 
 def test_the_output_is_githubs_and_a_shard_is_tied_to_its_plan(here, gpubake):

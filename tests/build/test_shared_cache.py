@@ -130,6 +130,13 @@ def test_lost_blobs_are_made_and_sent_again(machine, shared):
     assert machine("third") == (["third"], [])
 
 
+def test_a_machine_that_has_the_bytes_mends_a_loss(machine, shared):
+    machine(name="warm")
+    for path in shared.glob("blobs/*"):
+        path.unlink()
+    assert machine(name="warm") == machine() == ([], [])
+
+
 def test_an_unreachable_cache_costs_one_warning(machine, cloud):
     ran, (warning,) = machine(at="s3://no-such-bucket")
     assert (ran, "the shared cache is not used" in warning) == (ALL, True)

@@ -71,10 +71,12 @@ def test_a_change_is_proposed_once_and_no_change_not_at_all(tmp_path):
         return (tmp_path / "calls").read_text()
 
     github = '#!/bin/sh\n[ "$2" != list ] || exec grep create ~/calls\necho "$2" >>~/calls\n'
-    write(tmp_path, {"bin/gh": github, "calls": "", "work/matrix.yaml": "1"})
+    write(
+        tmp_path, {"bin/gh": github, "calls": "", "work/matrix.yaml": "1", "work/matrix.lock": "1"}
+    )
     sh("""chmod +x bin/gh; git init -q --bare origin; cd work; git init -q; git add .
         git -c user.name=a -c user.email=a@b commit -qm first; git remote add origin ../origin""")
-    propose = f"{REPOSITORY}/.github/actions/propose.sh body.md"
+    propose = f"{REPOSITORY}/.github/actions/propose.sh matrix.yaml body.md"
     assert sh(f"cd work; {propose}") == ""
     assert sh(f"cd work; echo 2 >matrix.yaml; {propose}").split() == ["setup-git", "create"]
     assert sh(f"cd work; git reset -q HEAD~; echo 3 >matrix.yaml; {propose}").split()[-1] == "edit"

@@ -60,7 +60,7 @@ def test_a_record_under_another_key_is_a_miss(cache, blob):
 
 def test_scratch_of_a_dead_run_goes_and_that_of_a_live_run_stays(cache):
     with cache.scratch() as live:
-        dead = live.with_name("dead")
+        dead = live.with_name("tmpdead1234")
         (dead / "closed").mkdir(parents=True)
         (dead / "closed/file").touch()
         (dead / "closed").chmod(0o500)

@@ -3,8 +3,10 @@ import os
 
 import pytest
 
+from pipeline.host.cache import Cache
 from pipeline.model.errors import InputError
 from pipeline.model.sizes import parse_size
+from tests.support.files import write
 
 MB = 1 << 20
 
@@ -50,6 +52,15 @@ def test_a_cache_in_use_is_not_trimmed(filled, gpubake):
     with filled.scratch():
         assert gpubake("cache", "--trim", "0").code == 3
     assert len(names(gpubake)) == 4
+
+
+def test_a_folder_that_is_no_cache_is_left_alone(gpubake, here):
+    write(here, {"x/blobs/mine": "", "x/tmp/mine/file": ""})
+    assert gpubake("cache", "--trim", "0", "--cache", "x").code == 2
+    with Cache(here / "x").scratch():
+        assert [(here / "x" / name).exists() for name in ("blobs/mine", "tmp/mine/file")] == [
+            True
+        ] * 2
 
 
 def test_sizes():

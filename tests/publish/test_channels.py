@@ -92,6 +92,17 @@ def test_later_evidence_is_added_and_never_lost(run, dist, store):
     assert published(store)["pairs"][0]["evidence"][1]["result"] == "failed"
 
 
+def test_restoring_an_os_version_leaves_a_withdrawn_driver_out(run, dist, store):
+    built(dist, drivers=("550.1", "550.2"))
+    run("publish")
+    run("withdraw", "--driver", "550.1", "--reason", "Xid")
+    run("withdraw", *OS, "--reason", "old")
+    run("promote", *OS, "--restore")
+    assert [pair["channel"] for pair in published(store)["pairs"]] == ["deprecated", "preview"]
+    run("promote", "--driver", "550.1", "--restore")
+    assert [pair["channel"] for pair in published(store)["pairs"]] == ["preview"] * 2
+
+
 def test_a_pair_that_has_failed_is_restored_only_with_a_reason(run, dist, store):
     built(dist)
     run("publish")

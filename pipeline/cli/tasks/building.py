@@ -185,12 +185,12 @@ def merge(
     is_released = released(session, published_at(manifest, public_key, may_be_empty=True))
     asked = shard_of(shard, whole).of(whole) if shard else whole
     expected = Plan(tuple(pair for pair in asked.pairs if not is_released(pair.cell)), ())
-    merger = Merger(session.project.matrix.name, session.cache, files, warn)
+    merger = Merger(session.project, whole, session.cache, files, warn)
     for folder in from_:
         if not (parts := parts_in(Path(folder))):
             warn(f"there is no manifest.json in or just below {folder}")
         for part in parts:
             merger.take(part)
-    merged = merger.write(whole, expected, output)
+    merged = merger.write(expected, output)
     display.show_pairs(merged, merged.pairs, output, json)
     exit_with(int(any(pair.status == "failed" for pair in merged.pairs)))
