@@ -86,9 +86,12 @@ class Bench:
         with self.workspace.folder() as folder, plainly_named(folder) as plain:
             apt = Apt(self.workspace, plain, datetime.now(UTC))
             index = apt.index(project.bases[project.toolsets.base].repositories, "amd64")
-            return self.workspace.root(
+            root = self.workspace.root(
                 index.closure(["?essential", "mawk", *packages]), self.locate
             )
+        # Roots leave base-files out.
+        (root / "etc/os-release").write_text("ID=debian\nVERSION_ID=13\nVERSION_CODENAME=trixie\n")
+        return root
 
     @contextmanager
     def cold_cache(self, *matrices: Locked) -> Iterator[Path]:
