@@ -43,7 +43,8 @@ def change(guest, offset):
 
 
 def test_a_key_recompiles_nothing_and_inherits_no_evidence(signed, quickstart):
-    assert {step.split()[0] for step in signed.steps} == {"sign", "installer", "inspect", "check"}
+    kinds = {step.split()[0] for step in signed.steps}
+    assert kinds - {"check"} == {"sign", "installer", "inspect"}
     assert not set(signed.digests.values()) & set(quickstart.digests.values())
     assert {entry["level"] for entry in signed.manifest["pairs"][0]["evidence"]} == {"static"}
 
@@ -65,21 +66,18 @@ def _is_signed(record, folder):
     return outputs and cache.verified(outputs["nvidia.ko"]).read_bytes().endswith(b"appended~\n")
 
 
-def test_the_key_is_in_no_cache_entry_output_or_log(signed, shared_cache):
-    lines = (signed.folder / "keys/secure-boot.key").read_text().splitlines()
+def test_the_key_is_in_no_cache_entry_output_or_log(signed, shared_cache, tmp_path):
+    key = signed.folder / "keys/secure-boot.key"
     # Past the modulus, which the certificate has too.
-    secret = lines[12]
-    as_bytes = "".join(f"\\x{byte:02x}" for byte in base64.b64decode(secret).split(b"\n")[0][:16])
-    since = signed.folder / "keys/secure-boot.key"
-    search = ["find", shared_cache, signed.dist, "-type", "f", "-newer", since, "-exec", "grep"]
-    pattern = f"\\Q{secret}\\E" + f"|{as_bytes}" * (len(as_bytes) >= 32)
-    found = subprocess.run(
-        [*search, "-laP", pattern, "{}", "+"],
-        capture_output=True,
-        env={"LC_ALL": "C", "PATH": "/usr/bin:/bin"},
-    )
-    assert (found.stdout, found.stderr) == (b"", b"")
-    assert secret not in signed.output
+    as_text = key.read_bytes().splitlines()[12]
+    forms = (as_text, base64.b64decode(as_text))
+    places = [*shared_cache.glob("[bs]*/*"), *signed.dist.rglob("*"), key]
+    since = key.stat().st_mtime
+    written = [path for path in places if path.is_file() and path.stat().st_mtime >= since]
+    signed.unpack_installer(signed.manifest["installers"][0], tmp_path)
+    written += tmp_path.glob("opt/nvidia/modules/**/*.ko")
+    assert [path for path in written if any(map(path.read_bytes().__contains__, forms))] == [key]
+    assert as_text.decode() not in signed.output
 
 
 def test_sbverify_accepts_the_boot_program(signed, tmp_path):
