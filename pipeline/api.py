@@ -14,11 +14,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from pipeline.model.errors import GpubakeError, HostError, InputError, suggest
+from pipeline.model.errors import GpubakeError, HostError, InputError
 from pipeline.model.manifest import Channel, Evidence, Image, Installer, Manifest
 from pipeline.model.matrix import Flavor, OsVersion
 from pipeline.model.pools import CudaLevel, DriverPin
-from pipeline.model.targets import CHANNELS
+from pipeline.model.targets import channel_from
 from pipeline.node.gpus import ModuleType
 from pipeline.pools import resolver
 from pipeline.pools.hardware import Hardware
@@ -99,7 +99,7 @@ def resolve(
         os_version=_checked(OsVersion, os_version),
         driver=_checked(DriverPin, driver),
         flavor=_checked(Flavor, flavor),
-        channel=_channel(channel),
+        channel=channel_from(channel),
     )
     if not request.all_gpus:
         raise InputError("no GPU is named", "Give a GPU's name, a PCI id or an instance type.")
@@ -137,10 +137,3 @@ def _checked(kind: Any, text: str | None) -> str | None:
         return str(TypeAdapter(kind).validate_python(text.strip()))
     except ValidationError as invalid:
         raise InputError(invalid.errors()[0]["msg"].removeprefix("Value error, ")) from None
-
-
-def _channel(text: str) -> Channel:
-    for channel in CHANNELS:
-        if channel == text.strip().lower():
-            return channel
-    raise InputError(f"{text!r:.60} is not a channel", suggest(text.lower(), CHANNELS))

@@ -9,6 +9,7 @@ from pipeline.cli.program import main
 from pipeline.host.cache import Cache
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.workspace import open_workspace
+from tests.support.registry import LocalRegistry
 from tests.support.server import Server
 
 settings.register_profile(
@@ -111,3 +112,9 @@ def cloud(here, monkeypatch):
         running.calls.clear()
         yield running
         assert running.violations == []
+
+
+@pytest.fixture
+def registry(tmp_path):
+    with LocalRegistry(tmp_path / "registry").running() as running:
+        yield running

@@ -10,16 +10,18 @@ from pathlib import Path
 from pipeline.build.output import OutputFolder
 from pipeline.build.results import Results
 from pipeline.host.cache import Cache
-from pipeline.host.files import explain_os_error, replacing, write_file
+from pipeline.host.files import explained, replacing, write_file
 from pipeline.host.sparse import copy_sparse
+from pipeline.model import layout
 from pipeline.model.digests import Blob
 from pipeline.model.errors import BuildError, GpubakeError
 from pipeline.model.manifest import Entry, Evidence, Manifest, Pair
 from pipeline.model.merge import merge
+from pipeline.model.oci_store import blob_of
 from pipeline.model.plan import Plan, PlannedPair
 from pipeline.model.project import Project
 from pipeline.model.released import installer_tag_of
-from pipeline.project.dist import Dist, blobs_named_by, described_blob, oci_blob_path
+from pipeline.project.dist import Dist, blobs_named_by, oci_blob_path
 from pipeline.project.reading import shown
 from pipeline.remote.stores.folder import FolderStore
 
@@ -56,7 +58,7 @@ class Merger:
             self._taken.append((part, results, part.runs()))
             self._digests |= digests
         except (GpubakeError, OSError) as error:
-            cause = explain_os_error(error) if isinstance(error, OSError) else error
+            cause = explained(error)
             self.warn(f"{shown(part.folder)} is left out: {cause.message}")
 
     def write(self, expected: Plan, out: OutputFolder) -> Manifest:
@@ -142,9 +144,9 @@ def _cleared(entries: Sequence[Entry], fields: Mapping[str, object]) -> tuple[En
 
 def _listed_manifests(part: Dist, manifest: Manifest) -> Iterator[Blob]:
     try:
-        index = json.loads((part.folder / "oci/index.json").read_bytes())
+        index = json.loads((part.folder / layout.INDEX).read_bytes())
         listed = {entry["digest"]: entry for entry in index["manifests"]}
-        yield from (described_blob(listed[installer.digest]) for installer in manifest.installers)
+        yield from (blob_of(listed[installer.digest]) for installer in manifest.installers)
     except (FileNotFoundError, ValueError, LookupError, TypeError):
         raise BuildError("its oci/index.json is missing, or lacks an installer") from None
 

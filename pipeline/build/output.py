@@ -8,7 +8,7 @@ from pipeline.build.results import Results
 from pipeline.host import process
 from pipeline.host.cache import Cache
 from pipeline.host.files import PARTIAL_SUFFIX, exclusive, replacing, sha256_of_file, write_file
-from pipeline.model import oci
+from pipeline.model import layout, oci
 from pipeline.model.digests import Blob
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.layout import POINTER
@@ -82,11 +82,11 @@ class OutputFolder(Dist):
             sha256 = installer.digest.removeprefix("sha256:")
             size = (self.folder / oci_blob_path(sha256)).stat().st_size
             tagged[installer.tag] = Blob(sha256=sha256, size=size)
-        write_file(self.folder / "oci/oci-layout", oci.LAYOUT_MARKER)
-        write_file(self.folder / "oci/index.json", oci.layout_index(tagged))
+        write_file(self.folder / layout.MARKER[0], oci.LAYOUT_MARKER)
+        write_file(self.folder / layout.INDEX, oci.layout_index(tagged))
 
     def _remove_partial_files(self) -> None:
-        for folder in (".", "guests", "images", "oci", "oci/blobs/sha256", "sboms", "provenance"):
+        for folder in (".", "guests", "oci", *layout.ARTIFACT_FOLDERS):
             for path in (self.folder / folder).glob(f".*{PARTIAL_SUFFIX}"):
                 path.unlink()
 
@@ -94,7 +94,7 @@ class OutputFolder(Dist):
         for name in _own_files(previous) - _own_files(manifest):
             (self.folder / name).unlink(missing_ok=True)
         needed = {blob.sha256 for entry in manifest.installers for blob in self.blobs_of(entry)}
-        for path in (self.folder / "oci/blobs/sha256").glob("*"):
+        for path in (self.folder / layout.BLOBS).glob("*"):
             if path.name not in needed:
                 path.unlink()
 

@@ -13,7 +13,7 @@ from pipeline.build.step import Job, Step
 from pipeline.host import interrupt
 from pipeline.host.cache import Cache, Outputs
 from pipeline.host.downloads import Locate
-from pipeline.host.files import explain_os_error
+from pipeline.host.files import explained
 from pipeline.host.golang import module_proxies
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
@@ -98,10 +98,8 @@ class Scheduler:
                     sorter.done(step := running.pop(future))
                     try:
                         outcomes.results[step] = future.result()
-                    except GpubakeError as error:
-                        outcomes.failures[step] = Failure(step, error)
-                    except OSError as error:
-                        outcomes.failures[step] = Failure(step, explain_os_error(error))
+                    except (GpubakeError, OSError) as error:
+                        outcomes.failures[step] = Failure(step, explained(error))
         return outcomes
 
     def _obtain(self, step: Step, outcomes: Outcomes) -> Outputs:

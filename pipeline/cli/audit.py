@@ -4,9 +4,9 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 from pipeline.cli.display import print_json, print_table
+from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
 from pipeline.pools.audit import Audit, PoolReport, Upgrade
 from pipeline.pools.audit_packages import PackageReport
@@ -18,7 +18,7 @@ _SHOWN = 3
 
 def read_nodes(source: str) -> list[NodeObject]:
     if source != "-":
-        return parse_node_list(shown(Path(source)), read_bytes(Path(source), MAX_BYTES))
+        return parse_node_list(shown(expanded(source)), read_bytes(expanded(source), MAX_BYTES))
     if not sys.stdin or sys.stdin.isatty():
         raise InputError(
             "no list of nodes was given",

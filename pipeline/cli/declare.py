@@ -1,5 +1,6 @@
 """Makes a function a task."""
 
+import functools
 import inspect
 from collections.abc import Callable
 
@@ -41,6 +42,8 @@ def task(**help_by_flag: str) -> Callable[[Body], Body]:
     def declare(body: Body) -> Body:
         run = with_runner(body) if body.__name__ in _NEED_HOST_TOOLS else body
         flags = list(inspect.signature(run).parameters.values())[1:]
+        if any(flag.name == "dry_run" for flag in flags):
+            run = _with_invokes_dry(run)
         declared: Task[Body] = Task(
             reporting_errors()(run),
             help={flag.name: (_SHARED_HELP | help_by_flag)[flag.name] for flag in flags},
@@ -51,6 +54,16 @@ def task(**help_by_flag: str) -> Callable[[Body], Body]:
         return body
 
     return declare
+
+
+def _with_invokes_dry(body: Body) -> Body:
+    """Invoke's own --dry means --dry-run."""
+
+    @functools.wraps(body)
+    def run(context: Context, *arguments: object, dry_run: bool = False, **flags: object) -> None:
+        body(context, *arguments, dry_run=dry_run or bool(context.config.run.dry), **flags)
+
+    return run
 
 
 def refuse_dry(context: Context) -> None:

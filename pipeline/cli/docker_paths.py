@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 from pipeline.cli.runner import Flags
 from pipeline.cli.session import Session
-from pipeline.host.handover import Handover, expanded
+from pipeline.host.files import expanded
+from pipeline.host.handover import Handover
 from pipeline.host.mounts import Mount, links_in, names_of, plan_mounts
 from pipeline.project import shipped
 

@@ -45,6 +45,7 @@ def compile_shard(
     workspace: Workspace,
     as_json: bool,
 ) -> int:
+    _require_shared_cache(session)
     graph, logs = Graph(session.project, lock, whole, published), session.out / "logs"
     pairs = (graph.steps_of(p.cell) for p in shard.of(whole).pairs if not p.excluded_because)
     goals = list(dict.fromkeys(step for pair in pairs for step in steps_for(shard.work, pair)))
@@ -59,9 +60,13 @@ def compile_shard(
         print_json({"cached": made, "failed": [failure.step.name for failure in failures]})
     else:
         print(f"{len(made)} of {len(goals)} steps are in the cache")
+    _require_shared_cache(session)  # it may have failed meanwhile
+    return max((failure.error.exit_code for failure in failures), default=0)
+
+
+def _require_shared_cache(session: Session) -> None:
     if not session.cache.is_shared:
         raise HostError(
-            "nothing reached a shared cache, and a shard of compiles has no other purpose",
+            "nothing reaches a shared cache, and a shard of compiles has no other purpose",
             "Pass a --remote-cache that can be written.",
         )
-    return max((failure.error.exit_code for failure in failures), default=0)

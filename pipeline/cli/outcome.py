@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from invoke.exceptions import Exit
 
-from pipeline.host.files import explain_os_error
+from pipeline.host.files import explained
 from pipeline.model.errors import GpubakeError
 
 INTERRUPTED = 130
@@ -26,7 +26,7 @@ def reporting_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise Exit(code=128 + signal.SIGPIPE) from None
     except (GpubakeError, OSError) as caught:
-        error = caught if isinstance(caught, GpubakeError) else explain_os_error(caught)
+        error = explained(caught)
         print(f"error: {error}", file=sys.stderr)
         raise Exit(code=error.exit_code) from None
     finally:

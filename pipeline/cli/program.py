@@ -1,6 +1,7 @@
 """The `gpubake` command: Invoke with our tasks built in."""
 
 import sys
+from inspect import getdoc
 
 from invoke.exceptions import Exit, ParseError
 from invoke.program import Program
@@ -20,6 +21,18 @@ class _Program(Program):
     def print_help(self) -> None:
         print(f"Usage: {self.binary} TASK [flags]\n       {self.binary} TASK --help\n")
         self.list_tasks()
+
+    def print_task_help(self, name: str) -> None:
+        """Invoke's own shows a flag that may be repeated as if it took no value."""
+        context = self.parser.contexts[name]
+        opposites = {flag: opposite for opposite, flag in context.inverse_flags.items()}
+        print(f"Usage: {self.binary} {name} [flags]\n\n{getdoc(self.collection[name])}\n")
+        self.print_columns(
+            [
+                (opposites.get(flag, flag) if value.kind is bool else f"{flag} VALUE", value.help)
+                for flag, value in sorted(context.flags.items())
+            ]
+        )
 
     def _hint(self, error: ParseError) -> str:
         word = str(error).partition("'")[2].partition("'")[0]

@@ -8,10 +8,11 @@ from pipeline.cli.display import print_json
 from pipeline.cli.progress import terminal_progress
 from pipeline.cli.publish_display import show_change
 from pipeline.cli.publish_settings import defaults_of
-from pipeline.cli.reader import channel_from, public_keys, read_manifest
+from pipeline.cli.reader import public_keys, read_manifest
 from pipeline.cli.session import Session
 from pipeline.model.errors import HostError, InputError, suggest
 from pipeline.model.repository import Repository
+from pipeline.model.targets import channel_from
 from pipeline.publish.courier import Courier
 from pipeline.publish.mirror import Mirror, read_note
 from pipeline.publish.supply import Supply

@@ -1,9 +1,9 @@
 """The matrix's `publish:` section, as defaults for flags."""
 
-import os
 from collections.abc import Mapping
 
 from pipeline.cli.session import Session, with_flags
+from pipeline.host.files import expanded
 from pipeline.model.publish import PublishSettings
 
 
@@ -19,10 +19,10 @@ def settings_of(session: Session, flags: Mapping[str, object]) -> PublishSetting
 
 def defaults_of(session: Session) -> PublishSettings:
     """Its paths are relative to the matrix, wherever the task is run."""
-    written, folder = session.project.matrix.publish, session.project.path.parent
+    written, folder = session.matrix.publish, session.path.parent
 
     def placed(text: str) -> str:
-        return text if "://" in text else str(folder / os.path.expanduser(text))  # noqa: PTH111
+        return text if "://" in text else str(folder / expanded(text))
 
     return written.model_copy(
         update={

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
-from pathlib import Path
 
 from pipeline.cli.progress import terminal_progress
 from pipeline.cli.publish_display import show_change
 from pipeline.cli.publish_settings import settings_of
 from pipeline.cli.reader import public_keys
 from pipeline.cli.session import Session
+from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import Manifest, Subject
 from pipeline.model.publish import PublishSettings
@@ -21,12 +21,12 @@ from pipeline.pools.report import render_html
 from pipeline.project.dist import Dist
 from pipeline.project.reading import read_key
 from pipeline.publish import channels
-from pipeline.publish.amis import Amis
 from pipeline.publish.courier import Courier
 from pipeline.publish.ledger import Ledger, now
 from pipeline.publish.prune import Prune
 from pipeline.publish.release import HELD_HINT, Release, Wish
 from pipeline.publish.supply import Supply
+from pipeline.publish.withdrawal import Notice, no_image_to_expire
 from pipeline.remote.signing import SigningKey
 from pipeline.remote.stores.folder import FolderStore
 from pipeline.remote.stores.locations import open_writable
@@ -64,7 +64,7 @@ class Writer:
         is_narrowed = os_versions or drivers
         chosen = targets_of(built, os_versions, drivers) if is_narrowed else built_targets(built)
         if expires and chosen and not images_of(chosen):
-            raise _no_image_to_expire()
+            raise no_image_to_expire()
         wish = Wish(built.name, chosen, gaps, _override(override), _day(expires))
         with self._ledger() as ledger:
             release = Release(ledger, dist, self.settings, wish)
@@ -109,32 +109,11 @@ class Writer:
         successor: str,
         expires: str,
     ) -> None:
-        why, day = _reason("--reason", reason), _day(expires)
         covers: list[Subject] = [] if os_versions and drivers else ["driver" if drivers else "os"]
-
-        def edit(ledger: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
-            after = channels.withdraw(
-                manifest, chosen, covers, why, successor.strip() or None, now()
-            )
-            ended = channels.nodes_out_of_service(after) & {target.pair.node for target in chosen}
-            if day and not images_of(chosen):
-                raise _no_image_to_expire()
-            if day and not ended:
-                raise InputError(
-                    "--expires is for an image, and each of these keeps a driver in service",
-                    "Withdraw the whole OS version, or leave the flag out.",
-                )
-            for name in sorted(ended) if drivers else ():
-                ledger.courier.progress.note(f"warning: {name} is left with no driver in service")
-            images = tuple(
-                image.model_copy(update={"expires": day}) if day and image.id in ended else image
-                for image in after.images
-            )
-            for image in (image for image in images if day and image.id in ended):
-                Amis(ledger.courier, ledger.store).deprecate(image)
-            return after.model_copy(update={"images": images})
-
-        self._move(os_versions, drivers, edit)
+        notice = Notice(
+            covers, _reason("--reason", reason), successor.strip() or None, _day(expires)
+        )
+        self._move(os_versions, drivers, notice.apply)
 
     def prune(self) -> None:
         with self._ledger() as ledger:
@@ -176,7 +155,7 @@ class Writer:
         parsed = (SigningKey.parse(*read_key(file)) for file in settings.key)
         keys = list({key.public.id: key for key in parsed}.values())
         for file in settings.key:
-            if isinstance(store, FolderStore) and Path(file).resolve().is_relative_to(
+            if isinstance(store, FolderStore) and expanded(file).resolve().is_relative_to(
                 store.identity
             ):
                 raise InputError(f"{file} is inside the store, and would be served", "Move it out.")
@@ -184,10 +163,6 @@ class Writer:
             supply = Supply(scratch, [FolderStore(self.session.out), store], progress)
             courier = Courier(supply, progress, dry_run=self.dry_run)
             yield Ledger(store, keys, trusted, courier, render_html)
-
-
-def _no_image_to_expire() -> InputError:
-    return InputError("--expires is for an image, and these pairs have none", "Leave the flag out.")
 
 
 def _override(text: str | None) -> str | None:

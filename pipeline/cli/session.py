@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,17 +15,18 @@ from pydantic import ValidationError
 from pipeline.cli.progress import terminal_progress
 from pipeline.host.cache import Cache, Shared
 from pipeline.host.doctor import require_build_host
-from pipeline.host.files import exclusive, explain_os_error, write_file
+from pipeline.host.files import exclusive, expanded, explained, write_file
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.workspace import Workspace, open_workspace
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.fields import Written
 from pipeline.model.lock import Lock
+from pipeline.model.matrix import Matrix
 from pipeline.model.project import Project
 from pipeline.model.staleness import stale_sections
 from pipeline.project.load import find_matrix, load_project
 from pipeline.project.lockfile import lock_path, read_lock
-from pipeline.project.reading import read_key, shown
+from pipeline.project.reading import read_document, read_key, shown
 from pipeline.remote.boot_keys import BootKey
 from pipeline.remote.shared_cache import SharedCache
 from pipeline.remote.stores.locations import open_store
@@ -37,18 +39,25 @@ _MAX_JOBS = 1024
 
 @dataclass(frozen=True)
 class Session:
-    project: Project
+    path: Path
+    matrix: Matrix
     out: Path
     cache: Cache
 
     @classmethod
     def open(cls, matrix: str, out: str, cache: str, shared: Shared | None = None) -> "Session":
-        project = load_project(find_matrix(matrix))
-        return cls(project, _folder("--out", out), open_cache(cache, shared))
+        path = find_matrix(matrix)
+        written = read_document(path).validate(Matrix)
+        return cls(path, written, _folder("--out", out), open_cache(cache, shared))
+
+    @cached_property
+    def project(self) -> Project:
+        """Late, so that a fault in a feature or a patch does not hold up `withdraw` or `sweep`."""
+        return load_project(self.path)
 
     @property
     def lock_path(self) -> Path:
-        return lock_path(self.project.path, self.out)
+        return lock_path(self.path, self.out)
 
     @property
     def mirrors(self) -> Mirrors:
@@ -67,9 +76,9 @@ class Session:
 
     def relock(self, workspace: Workspace) -> tuple[Lock, Lock]:
         """The lock before and after. Two runs at once take turns, and so agree."""
-        with exclusive(self.project.path):
-            if load_project(self.project.path).matrix != self.project.matrix:
-                raise InputError(f"{shown(self.project.path)} has just changed", "Run this again.")
+        with exclusive(self.path):
+            if load_project(self.path).matrix != self.project.matrix:
+                raise InputError(f"{shown(self.path)} has just changed", "Run this again.")
             before = read_lock(self.lock_path) or Lock()
             after = resolve(self.project, before, workspace)
             write_file(self.lock_path, after.render())
@@ -111,13 +120,13 @@ def open_shared_cache(flag: str, *, read_only: bool) -> Shared | None:
     try:
         return SharedCache(open_store(location), warn, read_only=read_only)
     except (HostError, OSError) as error:
-        cause = explain_os_error(error) if isinstance(error, OSError) else error
+        cause = explained(error)
         warn(f"the shared cache is not used: {cause.message}")
         return None
 
 
 def _folder(flag: str, text: str) -> Path:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
+    path = expanded(text)
     if not text or (path.exists() and not path.is_dir()):
         raise InputError(f"{flag} {text!r} is not a folder")
     return path

@@ -41,7 +41,7 @@ class ForbiddenError(DownloadError):
     """Also what a bucket that may not be listed says of a file that it lacks."""
 
 
-class AbsentError(DownloadError):
+class NoSuchDownloadError(DownloadError):
     """The server or the disk answered, and has no such file."""
 
 
@@ -84,7 +84,9 @@ class Downloader:
                 broke_off = isinstance(error, requests.exceptions.ChunkedEncodingError)
                 if attempt == _ATTEMPTS or not broke_off:
                     status = 0 if error.response is None else error.response.status_code
-                    failure = {403: ForbiddenError, 404: AbsentError}.get(status, DownloadError)
+                    failure = {403: ForbiddenError, 404: NoSuchDownloadError}.get(
+                        status, DownloadError
+                    )
                     raise failure(without_credentials(f"{url}: {cause_of(error)}")) from None
         return file
 
@@ -134,7 +136,7 @@ class Downloader:
 
 def _copied(source: Path, file: Path, max_bytes: int) -> Path:
     if not source.is_file():
-        raise AbsentError(f"{source}: no such file")
+        raise NoSuchDownloadError(f"{source}: no such file")
     if source.stat().st_size > max_bytes:
         raise DownloadError(f"{source}: more than {max_bytes} bytes")
     return Path(shutil.copyfile(source, file))

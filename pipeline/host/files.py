@@ -11,10 +11,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.host import interrupt
-from pipeline.model.errors import HostError
+from pipeline.model.errors import GpubakeError, HostError
 
 PARTIAL_SUFFIX = ".partial"
 DISK_FULL_HINT = "Free some space, or pass another --cache or --out. /target is memory, not disk."
+
+
+def expanded(text: str | Path) -> Path:
+    """A path that a user wrote. The shell leaves the ~ of --to=~/keys alone."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
 
 
 def sha256_of_file(path: Path) -> str:
@@ -95,7 +100,9 @@ def remove_tree(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-def explain_os_error(error: OSError) -> HostError:
+def explained(error: GpubakeError | OSError) -> GpubakeError:
+    if isinstance(error, GpubakeError):
+        return error
     where = f" at {error.filename}" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return HostError(f"the disk is full{where}", DISK_FULL_HINT)

@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 import platformdirs
 
+from pipeline.host.files import expanded
 from pipeline.host.mirrors import Mirrors, variable_for
 
 # A tmpfs in the container, where the files of a handover are unpacked.
@@ -102,10 +103,6 @@ def for_task(mirrors: Mirrors) -> Handover:
     # boto3 keeps renewed tokens there.
     handover.write.append(Path.home() / ".aws")
     return handover
-
-
-def expanded(text: str | Path) -> Path:
-    return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
 
 
 def _network(mirrors: Mirrors) -> Handover:

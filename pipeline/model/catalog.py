@@ -19,6 +19,7 @@ from pipeline.model.fields import (
     shaped,
 )
 from pipeline.model.naming import os_tag
+from pipeline.model.versions import suite_of
 
 # Stands for an OS version in a suite, and for a driver version in a runfile's path.
 VERSION = "$version"
@@ -106,7 +107,7 @@ class Base(Written):
 
     def repositories_at(self, os_version: str) -> tuple[Repository, ...]:
         """1877.10-r2 is a second image from suite 1877.10."""
-        version = os_version.partition("-")[0]
+        version = suite_of(os_version)
         return tuple(
             entry.model_copy(update={"suite": entry.suite.replace(VERSION, version)})
             for entry in self.repositories

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_ERRORS_SHOWN = 20
+
 
 class GpubakeError(Exception):
     exit_code = 1
@@ -32,11 +34,11 @@ class HostError(GpubakeError):
     exit_code = 3
 
 
-def raise_all(errors: Iterable[InputError], limit: int = 20) -> None:
+def raise_all(errors: Iterable[InputError]) -> None:
     """Report every fault at once, so that one edit can mend them all."""
     texts = list(dict.fromkeys(str(error) for error in errors))
-    if len(texts) > limit:
-        texts[limit:] = [f"and {len(texts) - limit} more"]
+    if len(texts) > _ERRORS_SHOWN:
+        texts[_ERRORS_SHOWN:] = [f"and {len(texts) - _ERRORS_SHOWN} more"]
     if texts:
         raise InputError("\n".join(texts))
 

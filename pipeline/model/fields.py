@@ -115,3 +115,13 @@ ModuleTypeName = Annotated[ModuleType, BeforeValidator(_module_type)]
 ArchName = Annotated[Arch, BeforeValidator(_architecture)]
 Branch = Annotated[str, shaped(r"[0-9]{3}", "a driver branch, such as 550"), TextOrNumber]
 RegionName = Annotated[str, shaped(r"[a-z]+(-[a-z]+)+-\d+", "a region, such as us-east-1")]
+
+
+def known_schema(number: int) -> int:
+    if number != 1:
+        raise ValueError(f"this gpubake reads schema 1, not {number}; a later release may read it")
+    return number
+
+
+def lowered(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value

@@ -8,7 +8,7 @@ from pipeline.model.lock import Lock
 from pipeline.model.matrix import DriverRow, OsRow
 from pipeline.model.project import Project
 from pipeline.model.staleness import driver_wanted
-from pipeline.model.versions import Numbers, branch_of, numbers_of
+from pipeline.model.versions import Numbers, branch_of, numbers_of, os_order
 
 # 1877.23-r2, or 1877.23-lts.2 where the version has a label of the user's.
 _OS_VERSION = re.compile(r"([\d.]+)(?:-r(\d+)|(-[^.]+)(?:\.(\d+)|\..+)?)?")
@@ -17,14 +17,14 @@ _OS_VERSION = re.compile(r"([\d.]+)(?:-r(\d+)|(-[^.]+)(?:\.(\d+)|\..+)?)?")
 def os_heads(project: Project) -> list[OsRow]:
     """The newest row of each line, lowest version first."""
     families: dict[object, list[OsRow]] = {}
-    for row in sorted(project.matrix.os, key=lambda row: _order(row.version)):
+    for row in sorted(project.matrix.os, key=lambda row: os_order(row.version)):
         families.setdefault(_family(project, row), []).append(row)
     heads: list[OsRow] = []
     for rows in families.values():
         moving = {row.kernel: row for row in rows if row.kernel == "newest" or _is_series(row)}
         # Beside a row that moves, `previous` and an exact kernel are that row's past.
         heads += moving.values() or rows[-1:]
-    return sorted(heads, key=lambda row: _order(row.version))
+    return sorted(heads, key=lambda row: os_order(row.version))
 
 
 def has_exact_kernel(row: OsRow) -> bool:
@@ -36,10 +36,6 @@ def toolkit_series(project: Project, row: OsRow) -> Numbers:
     own = numbers_of(project.toolkit(row))
     is_held = own[:2] < numbers_of(project.matrix.toolkit or "")[:2]
     return own[:2] if is_held else own[:1]
-
-
-def suite_of(version: str) -> str:
-    return version.partition("-")[0]
 
 
 def next_version(version: str, taken: Collection[str]) -> str:
@@ -99,7 +95,3 @@ def _parts(version: str) -> tuple[str, str, int]:
     if not match:
         return version, "", 1
     return match[1], match[3] or "", int(match[2] or match[4] or 1)
-
-
-def _order(version: str) -> tuple[Numbers, int]:
-    return numbers_of(version), _parts(version)[2]

@@ -16,6 +16,7 @@ from pipeline.model.fields import (
     TextOrNumber,
     Url,
     Written,
+    known_schema,
     shaped,
 )
 from pipeline.model.publish import PublishSettings
@@ -34,12 +35,6 @@ def _os_version_or_range(text: str) -> str:
     if not names_one_os(text.lower()):
         VersionRange.parse(text)
     return text.lower()
-
-
-def _known_schema(number: int) -> int:
-    if number != 1:
-        raise ValueError(f"this gpubake reads schema 1, not {number}; a later release may read it")
-    return number
 
 
 OsVersion = Annotated[str, shaped(_OS_VERSION, "an OS version, such as 13.1.0"), TextOrNumber]
@@ -144,7 +139,7 @@ class Matrix(Written):
 
     never_blank = ("flavors", "architectures", "images", "secure_boot", "toolkit_source")
 
-    format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
+    format: Annotated[int, AfterValidator(known_schema)] = Field(alias="schema")
     name: Name = Field("gpu-node", description="The start of every image's id.")
     toolkit: ToolkitVersion | None = Field(None, description="NVIDIA container toolkit version.")
     toolkit_source: ToolkitSource = Field("go", description="Its Go module or NVIDIA's packages.")

@@ -5,7 +5,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.model.fields import Many, NotEmpty, RegionName, TextOrNumber, Url, Written, shaped
+from pipeline.model.fields import (
+    Many,
+    NotEmpty,
+    RegionName,
+    TextOrNumber,
+    Url,
+    Written,
+    known_schema,
+    lowered,
+    shaped,
+)
 from pipeline.model.matrix import Flavor, OsVersion
 from pipeline.model.mig import MAX_GPUS, Mig
 
@@ -20,20 +30,10 @@ _RESERVED_DOMAINS = r"(.*\.)?(kubernetes\.io|k8s\.io|karpenter\.sh|karpenter\.k8
 _PROVIDER_SPELLINGS = {"gcp": "gce", "alicloud": "alibaba", "clusterapi": "cluster-api"}
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
 def _provider(value: Any) -> Any:
     return (
         _PROVIDER_SPELLINGS.get(value.lower(), value.lower()) if isinstance(value, str) else value
     )
-
-
-def _known_schema(number: int) -> int:
-    if number != 1:
-        raise ValueError(f"this gpubake reads schema 1, not {number}; a later release may read it")
-    return number
 
 
 def _own_label(key: str) -> str:
@@ -149,7 +149,7 @@ class PoolsFile(Written):
 
     never_blank = ("os", "flavor", "mig_strategy", "provider", "accelerator_label", "namespace")
 
-    format: Annotated[int, AfterValidator(_known_schema)] = Field(alias="schema")
+    format: Annotated[int, AfterValidator(known_schema)] = Field(alias="schema")
     pools: Annotated[tuple[Pool, ...], NotEmpty]
     cluster: Annotated[str, shaped(r"\w[\w.-]{0,99}", "a cluster's name", str)] | None = None
     provider: Annotated[Provider, BeforeValidator(_provider)] | None = Field(
@@ -163,7 +163,7 @@ class PoolsFile(Written):
     os: OsVersions | None = Field(None, description="For the pools that name none.")
     flavor: Flavor | None = None
     volume_gib: int = Field(100, ge=8, le=65536)
-    mig_strategy: Annotated[MigStrategy, BeforeValidator(_lower)] | None = Field(
+    mig_strategy: Annotated[MigStrategy, BeforeValidator(lowered)] | None = Field(
         None, description="Default: none, or the least that the pools' layouts need."
     )
     namespace: DnsLabel = Field("gpu-operator", description="That of the GPU Operator.")

@@ -9,6 +9,7 @@ from pipeline.model.lock import Lock, Pin
 from pipeline.model.matrix import OsRow
 from pipeline.model.project import METAL, Project
 from pipeline.model.staleness import Wanted
+from pipeline.model.versions import suite_of
 
 
 def with_blanks_filled(project: Project, lock: Lock) -> Lock:
@@ -50,7 +51,7 @@ def with_blanks_filled(project: Project, lock: Lock) -> Lock:
 
 def _kernel_to_be(project: Project, row: OsRow, flavor: str) -> str:
     """Equal for the rows that are bound to get the same kernel."""
-    suite = [row.version.partition("-")[0]] * project.bases[row.base].has_suite_per_version
+    suite = [suite_of(row.version)] * project.bases[row.base].has_suite_per_version
     return "-".join([row.kernel, *suite, *[METAL] * (project.kernel_flavor(row, flavor) == METAL)])
 
 

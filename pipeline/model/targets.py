@@ -4,12 +4,28 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline.model.errors import InputError, suggest
-from pipeline.model.manifest import Channel, Driver, Guest, Image, Installer, Manifest, Pair
+from pipeline.model.manifest import (
+    Channel,
+    Driver,
+    Evidence,
+    Guest,
+    Image,
+    Installer,
+    Manifest,
+    Pair,
+)
 from pipeline.model.naming import image_id
 from pipeline.model.versions import starts_with
 
 # From the least trusted to the most.
 CHANNELS: tuple[Channel, ...] = ("deprecated", "preview", "supported")
+
+
+def channel_from(text: str) -> Channel:
+    for channel in CHANNELS:
+        if channel == text.strip().lower():
+            return channel
+    raise InputError(f"{text!r:.60} is not a channel", suggest(text.lower(), CHANNELS))
 
 
 @dataclass(frozen=True)
@@ -44,6 +60,15 @@ class Target:
         raise InputError(
             f"{self} has no guest to boot", "Test the output folder of `gpubake build`."
         )
+
+    def last_runs(self) -> list[Evidence]:
+        """The last result of each experiment on these very bytes."""
+        digests = self.digests
+        own = (r for r in self.pair.evidence if (r.image_digest, r.installer_digest) == digests)
+        # A test that could not be made says nothing, so it hides no earlier result.
+        in_order = sorted(own, key=lambda r: (r.result != "not-run", r.checks_version, r.time))
+        last = {(r.level, r.module_type, r.gpu_model, r.instance_type): r for r in in_order}
+        return list(last.values())
 
     def has_driver(self, wanted: str) -> bool:
         """`wanted` is a branch, a full version, or one revision such as 550.163.01-r2."""

@@ -25,6 +25,22 @@ def numbers_of(version: str) -> Numbers:
     return tuple(int(part) for part in match[0].split(".")) if match else ()
 
 
+def os_order(version: str) -> tuple[object, ...]:
+    """Sorts 13.1.0-rc2, 13.1.0-rc10, 13.1.0, 13.1.0-r2, 13.1.0-r10."""
+    label = version.partition("-")[2]
+    pieces = [int(p) if n % 2 else p for n, p in enumerate(re.split(r"([0-9]+)", label))]
+    return numbers_of(version), not label or is_further_image(version), pieces, version
+
+
+def is_further_image(os_version: str) -> bool:
+    """As `update` names another image from the same suite."""
+    return re.fullmatch(r"[^-]+-r[0-9]+", os_version) is not None
+
+
+def suite_of(os_version: str) -> str:
+    return os_version.partition("-")[0]
+
+
 def starts_with(version: str, prefix: str) -> bool:
     """Whether 550.163.01 is within 550. It is not within 55."""
     return re.match(rf"{re.escape(prefix)}(?![0-9])", version) is not None

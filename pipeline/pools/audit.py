@@ -7,7 +7,7 @@ from itertools import groupby
 
 from pipeline.model.errors import InputError, suggest
 from pipeline.model.manifest import Channel, Manifest
-from pipeline.model.versions import numbers_of
+from pipeline.model.versions import os_order
 from pipeline.node.gpus import ModuleType
 from pipeline.pools.audit_finding import Finding, Status, rank
 from pipeline.pools.audit_identity import Identity
@@ -115,7 +115,7 @@ def _narrowed(manifest: Manifest, questions: Questions) -> Manifest:
         ("--flavor", questions.flavor, {pair.flavor for pair in manifest.pairs}),
     ):
         if value is not None and value not in known:
-            hint = f"It has {', '.join(sorted(known, key=numbers_of))}."
+            hint = f"It has {', '.join(sorted(known, key=os_order))}."
             hint = hint if flag == "--upgrade-to" else suggest(value, known)
             raise InputError(f"the manifest has nothing for {flag} {value!r:.80}", hint)
     pairs = tuple(pair for pair in manifest.pairs if questions.flavor in (None, pair.flavor))

@@ -5,16 +5,16 @@ A node does not tell its flavor, and may not tell its OS version, driver or revi
 
 from collections.abc import Sequence
 
+from pipeline.model.features import names_in
 from pipeline.model.manifest import Image, Installer, Manifest, Pair
 from pipeline.model.naming import image_id
 from pipeline.model.targets import Target, built_targets, installers_of
-from pipeline.model.versions import numbers_of, starts_with
+from pipeline.model.versions import os_order, starts_with
 from pipeline.pools.audit_finding import Finding
 from pipeline.pools.audit_stock import is_its_release, running_on, stock_targets, wanted_tag
 from pipeline.pools.cluster import AUTODRIVER
 from pipeline.pools.fleet import Traits
 from pipeline.pools.hardware import Hardware
-from pipeline.pools.request import features_of
 
 
 class Identity:
@@ -46,7 +46,7 @@ class Identity:
             and traits.arch in ("", image.arch)
         ]
         entries: list[Image | Pair] = [*self.images, *stock]
-        self.os_versions = sorted({entry.os_version for entry in entries}, key=numbers_of)
+        self.os_versions = sorted({entry.os_version for entry in entries}, key=os_order)
 
     @property
     def os_version(self) -> str | None:
@@ -69,7 +69,7 @@ class Identity:
     @property
     def picks_at_boot(self) -> bool:
         """`pools` names a driver for every other kind of node."""
-        is_built_to = any(AUTODRIVER in features_of(flavor) for flavor in self.flavors)
+        is_built_to = any(AUTODRIVER in names_in(flavor) for flavor in self.flavors)
         can_pick = not self.is_stock and (self.traits.is_from_pools or is_built_to)
         return can_pick and not self.traits.wanted_driver
 
@@ -152,7 +152,7 @@ class Identity:
         picks = traits.is_from_pools and not traits.wanted_driver
 
         def score(flavor: str) -> tuple[int, bool]:
-            features = set(features_of(flavor))
+            features = set(names_in(flavor))
             # A stock node on a cloud has the cloud kernel.
             return len((signs | {"cloud"}) & features), (AUTODRIVER in features) == picks
 

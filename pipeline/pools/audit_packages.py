@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pipeline.model.manifest import Channel, Image, Installer, Manifest
 from pipeline.model.targets import built_targets, images_of, installers_of
-from pipeline.model.versions import numbers_of
+from pipeline.model.versions import os_order
 from pipeline.pools.audit_identity import Identity
 from pipeline.pools.audit_query import PackageQuery
 from pipeline.pools.audit_sboms import Exposure, Sboms, Sighting, loaded_driver, worst_exposure
@@ -95,5 +95,5 @@ def _sightings(identity: Identity, query: PackageQuery, sboms: Sboms) -> Iterato
 
 def _on_offer(manifest: Manifest, channel: Channel) -> list[Image | Installer]:
     targets = [t for t in built_targets(manifest) if t.is_in(channel) and not t.pair.withdrawal]
-    targets.sort(key=lambda target: numbers_of(target.pair.os_version), reverse=True)
+    targets.sort(key=lambda target: os_order(target.pair.os_version), reverse=True)
     return [*images_of(targets), *installers_of(targets)]

@@ -39,10 +39,11 @@ class Sboms:
     def look_for(self, query: PackageQuery, artifact: Image | Installer) -> Sighting:
         if artifact.id not in self._read:
             self._read[artifact.id] = self._components(artifact)
-        if not isinstance(components := self._read[artifact.id], str):
-            return _sighting(query, artifact.id, components)
-        # The manifest can show that a version is there, but only an SBOM that none is.
         stated = _sighting(query, artifact.id, _stated_by_manifest(artifact))
+        if not isinstance(components := self._read[artifact.id], str):
+            listed = _sighting(query, artifact.id, components)
+            return stated if listed.status == "not-installed" else listed
+        # The manifest can show that a version is there, but only an SBOM that none is.
         if stated.status == "affected":
             return stated
         return Sighting("unknown", (components, *stated.reasons))

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from pipeline.model.manifest import Manifest
 from pipeline.model.targets import Target, built_targets
-from pipeline.model.versions import numbers_of
+from pipeline.model.versions import os_order
 from pipeline.pools.refusal import NothingFits, refusal
 from pipeline.pools.request import Request
-from pipeline.pools.resolver import Resolution, fitting_targets, os_order, resolution_of
+from pipeline.pools.resolver import Resolution, fitting_targets, resolution_of
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def _same_kind(one: Target, other: Target) -> bool:
 
 def _gaps(manifest: Manifest, target: Target, served: set[str]) -> Iterator[str]:
     alive = (t for t in built_targets(manifest) if _same_kind(t, target) and not t.pair.withdrawal)
-    if lacking := sorted({t.pair.os_version for t in alive} - served, key=numbers_of):
+    if lacking := sorted({t.pair.os_version for t in alive} - served, key=os_order):
         yield (
             f"driver {target.installer.version} has no pair on {', '.join(lacking)}: before nodes "
             "move from or to there, list both versions under `os`"

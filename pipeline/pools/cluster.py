@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.model.errors import GpubakeError, InputError, raise_all
+from pipeline.model.features import names_in
 from pipeline.model.manifest import Channel, Manifest
 from pipeline.model.pools import MigStrategy, Pool, PoolsFile, Provider
 from pipeline.model.repository import Repository
@@ -12,7 +13,7 @@ from pipeline.pools import labels
 from pipeline.pools.choice import Choice, choose
 from pipeline.pools.hardware import Hardware
 from pipeline.pools.refusal import NothingFits
-from pipeline.pools.request import Request, features_of
+from pipeline.pools.request import Request
 from pipeline.pools.shapes import GPU_RESOURCE, Shape, Spec, shapes_of
 
 AUTODRIVER = "autodriver"
@@ -124,9 +125,9 @@ def plan_cluster(spec: Spec, source: Source, needs: Needs) -> Cluster:
 def warnings_of(cluster: Cluster, pool: Served) -> Iterator[str]:
     yield from pool.choice.warnings
     flavor, needed = pool.target.pair.flavor, () if cluster.is_stock else cluster.needs.features
-    for feature in sorted(set(needed) - set(features_of(flavor))):
+    for feature in sorted(set(needed) - set(names_in(flavor))):
         yield f"flavor {flavor} must include the {feature} feature, and does not name it"
-    if AUTODRIVER in features_of(flavor) and not cluster.needs.picks_at_boot:
+    if AUTODRIVER in names_in(flavor) and not cluster.needs.picks_at_boot:
         yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
     if GPU_RESOURCE not in pool.resources:
         yield (

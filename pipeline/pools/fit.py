@@ -55,9 +55,13 @@ def runs_of(target: Target, kind: node.ModuleType) -> tuple[Evidence, ...]:
     )
 
 
+def last_runs_of(target: Target, kind: node.ModuleType) -> list[Evidence]:
+    return [run for run in target.last_runs() if run.module_type == kind]
+
+
 def gpu_evidence(target: Target, gpu: Gpu, kind: node.ModuleType) -> Evidence | None:
     """A passed run on a real GPU of the same architecture."""
-    for run in runs_of(target, kind):
+    for run in last_runs_of(target, kind):
         if (run.level, run.result) == ("gpu", "passed") and any(
             tested == gpu or (gpu.architecture and tested.architecture == gpu.architecture)
             for tested in _tested_on(run)
@@ -68,7 +72,7 @@ def gpu_evidence(target: Target, gpu: Gpu, kind: node.ModuleType) -> Evidence | 
 
 def fabric_evidence(target: Target, machine: Machine, kind: node.ModuleType) -> Evidence | None:
     """A passed run on NVSwitches of the same generation. One GPU never starts their daemons."""
-    for run in runs_of(target, kind):
+    for run in last_runs_of(target, kind):
         tested = Hardware.shipped().find_machine(run.instance_type or "")
         if (
             (run.level, run.result) == ("gpu", "passed")

@@ -50,7 +50,7 @@ def verdict_of(target: Target, request: Request) -> Verdict:
     if (cause := request.misfit(target)) or not (kind := module_type_for(target, gpus)):
         return Verdict(Grade.MISFIT, f"driver {target.installer.version} {cause}")
 
-    runs = [run for run in last_runs(target) if run.module_type == kind]
+    runs = [run for run in ranked_runs(target) if run.module_type == kind]
     near = [run for run in runs if run.level != "gpu" or _bears_on(run, target, request)]
     if failure := failure_of(near):
         return Verdict(Grade.BROKEN, failure)
@@ -66,14 +66,9 @@ def verdict_of(target: Target, request: Request) -> Verdict:
     return Verdict(grade, f"the {kind} modules fit, and never ran on such a GPU")
 
 
-def last_runs(target: Target) -> tuple[Evidence, ...]:
-    """The last result of each experiment on these very bytes, from the highest level down."""
-    digests = target.digests
-    own = (r for r in target.pair.evidence if (r.image_digest, r.installer_digest) == digests)
-    # A test that could not be made says nothing, so it hides no earlier result.
-    in_order = sorted(own, key=lambda run: (run.result != "not-run", run.checks_version, run.time))
-    last = {(r.level, r.module_type, r.gpu_model, r.instance_type): r for r in in_order}
-    return tuple(sorted(last.values(), key=_place_of))
+def ranked_runs(target: Target) -> tuple[Evidence, ...]:
+    """From the highest level down."""
+    return tuple(sorted(target.last_runs(), key=_place_of))
 
 
 def grade_of(runs: Sequence[Evidence]) -> Grade:

@@ -8,7 +8,7 @@ from pipeline.model.catalog import BranchFacts, DriverTables, Source
 from pipeline.model.errors import GpubakeError
 from pipeline.model.manifest import Manifest, Pair
 from pipeline.model.targets import CHANNELS, Target, built_targets
-from pipeline.model.versions import branch_of, numbers_of, starts_with
+from pipeline.model.versions import branch_of, numbers_of, os_order, starts_with
 from pipeline.node.gpus import MODULE_TYPES, ModuleType
 from pipeline.pools.fit import names_of
 from pipeline.pools.request import Request
@@ -22,7 +22,6 @@ class NothingFits(GpubakeError):  # noqa: N818 - it reads as a sentence in `exce
     def __init__(self, subject: str, reasons: Mapping[str, str], hint: str) -> None:
         lines = "".join(f"\n    {driver} {reason}" for driver, reason in reasons.items())
         super().__init__(f"nothing fits {subject}{lines}", hint)
-        self.subject = subject
         self.reasons = dict(reasons)
 
 
@@ -80,7 +79,7 @@ def _image_advice(manifest: Manifest, request: Request) -> str:
     for machine in request.machines:
         if all(pair.arch != machine.arch for pair in manifest.pairs):
             return f"{machine.name} is {machine.arch}, and the manifest has no such image."
-    versions = sorted({pair.os_version for pair in manifest.pairs}, key=numbers_of)
+    versions = sorted({pair.os_version for pair in manifest.pairs}, key=os_order)
     if request.os_version and request.os_version not in versions:
         return (
             f"Add {request.os_version} to the matrix's `os`, or take one of {', '.join(versions)}."
@@ -102,12 +101,10 @@ def _advice(manifest: Manifest, targets: list[Target], request: Request) -> str:
     usable = [t for t in built_targets(manifest) if t.is_in(request.channel)]
     anywhere = replace(request, os_version=None)
     if others := {t.pair.os_version for t in usable if anywhere.takes(t) and not request.misfit(t)}:
-        return (
-            f"Take OS version {' or '.join(sorted(others, key=numbers_of))}, where a driver fits."
-        )
+        return f"Take OS version {' or '.join(sorted(others, key=os_order))}, where a driver fits."
     if signed := [t for t in targets if not request.driver_misfit(t) and request.boot_misfit(t)]:
         if any(machine.is_bios_only for machine in request.machines):
-            return "Take a type that has UEFI, or add an OS version built without `secure_boot`."
+            return "Take a type that has UEFI, or build a second matrix without `secure_boot`."
         return f"Raise the `revision` of driver {signed[0].pair.driver}, and build it signed."
     unpinned = replace(request, driver=None)
     if others := {

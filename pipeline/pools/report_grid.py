@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest, Pair
 from pipeline.model.targets import Target, built_targets
-from pipeline.model.versions import numbers_of
+from pipeline.model.versions import os_order
 from pipeline.node.gpus import ModuleType
-from pipeline.pools.fleet_verdict import Grade, failure_of, grade_of, last_runs
+from pipeline.pools.fleet_verdict import Grade, failure_of, grade_of, ranked_runs
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,13 @@ def grids_of(manifest: Manifest) -> list[Grid]:
     for pair in manifest.pairs:
         target = targets.get(id(pair))
         groups[pair.flavor, pair.arch].append(
-            Tile(pair, target, last_runs(target) if target else ())
+            Tile(pair, target, ranked_runs(target) if target else ())
         )
     return [_grid(manifest, *key, groups[key]) for key in sorted(groups)]
 
 
 def newest_first(versions: Iterable[str]) -> list[str]:
-    return sorted(set(versions), key=lambda version: (numbers_of(version), version), reverse=True)
+    return sorted(set(versions), key=os_order, reverse=True)
 
 
 def _grid(manifest: Manifest, flavor: str, arch: str, tiles: Sequence[Tile]) -> Grid:

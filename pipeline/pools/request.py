@@ -36,20 +36,20 @@ class Request:
         if pair.is_stock:
             return pair.flavor == "cloud"
         clouds = {machine.cloud for machine in self.machines} or {self.cloud} - {None}
-        return clouds <= set(features_of(pair.flavor))
+        return clouds <= set(names_in(pair.flavor))
 
     def takes_image_of(self, pair: Pair) -> bool:
         # A stock pair's flavor is a kernel's, and says nothing of the image's features.
         has_features = (
             not self.needs_image
             if pair.is_stock
-            else set(self.features) <= set(features_of(pair.flavor))
+            else set(self.features) <= set(names_in(pair.flavor))
         )
         return (
             self.os_version in (None, pair.os_version)
             and self.flavor in (None, pair.flavor)
             and has_features
-            and set(self.unwanted_features).isdisjoint(features_of(pair.flavor))
+            and set(self.unwanted_features).isdisjoint(names_in(pair.flavor))
             and all(machine.arch == pair.arch for machine in self.machines)
         )
 
@@ -89,8 +89,3 @@ class Request:
 
     def is_met_by_cuda(self, level: str | None) -> bool:
         return not self.cuda or bool(level and VersionRange.parse(f">={self.cuda}").contains(level))
-
-
-def features_of(flavor: str) -> list[str]:
-    """Those that it names. The manifest does not say which others they include."""
-    return names_in(flavor)

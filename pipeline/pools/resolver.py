@@ -4,14 +4,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from pipeline.model.features import names_in
 from pipeline.model.hardware import fabric_gap
 from pipeline.model.manifest import Evidence, Manifest
 from pipeline.model.targets import Target, built_targets
-from pipeline.model.versions import numbers_of
+from pipeline.model.versions import numbers_of, os_order
 from pipeline.node.gpus import ModuleType
-from pipeline.pools.fit import fabric_evidence, gpu_evidence, module_type_for, names_of, runs_of
+from pipeline.pools.fit import (
+    fabric_evidence,
+    gpu_evidence,
+    last_runs_of,
+    module_type_for,
+    names_of,
+    runs_of,
+)
 from pipeline.pools.refusal import refusal
-from pipeline.pools.request import Request, features_of
+from pipeline.pools.request import Request
 
 
 @dataclass(frozen=True)
@@ -42,11 +50,6 @@ def resolution_of(target: Target, request: Request, today: date | None = None) -
     return Resolution(target, kind, runs_of(target, kind), tuple(dict.fromkeys(warnings)))
 
 
-def os_order(version: str) -> tuple[object, ...]:
-    """13.1.0-rc1 comes before 13.1.0."""
-    return (numbers_of(version), "-" not in version, version)
-
-
 def _rank(target: Target, request: Request) -> tuple[object, ...]:
     return (
         not target.pair.withdrawal,
@@ -68,13 +71,13 @@ def _warnings(target: Target, kind: ModuleType, request: Request, today: date) -
         yield f"image {image.id} expired on {image.expires}"
     if driver.end_of_life and driver.end_of_life <= today:
         yield f"driver branch {driver.branch} reached its end of life on {driver.end_of_life}"
-    yield from _failures(target, runs_of(target, kind))
+    yield from _failures(target, last_runs_of(target, kind))
     for gpu in request.all_gpus:
         if not gpu_evidence(target, gpu, kind):
             where = f"{gpu.architecture.name} GPUs" if gpu.architecture else names_of([gpu])
             yield f"{target} has never passed on {where} with the {kind} modules"
     for machine in request.machines:
-        if image and machine.cloud not in features_of(image.flavor):
+        if image and machine.cloud not in names_in(image.flavor):
             yield f"{image.id} is not built for {machine.cloud}"
         if not image and not request.is_native(target.pair):
             yield f"{target} is for the metal kernel, which {machine.name} is unlikely to run"

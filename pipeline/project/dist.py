@@ -2,30 +2,27 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from pipeline.host.files import exclusive, write_file
+from pipeline.model import layout
 from pipeline.model.digests import Blob, digest_of
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import Evidence, Installer, Manifest
 from pipeline.model.merge import with_runs
+from pipeline.model.oci_store import blob_of
 
 
 def oci_blob_path(sha256: str) -> str:
-    return f"oci/blobs/sha256/{sha256}"
-
-
-def described_blob(descriptor: Mapping[str, Any]) -> Blob:
-    return Blob(sha256=descriptor["digest"].removeprefix("sha256:"), size=descriptor["size"])
+    return f"{layout.BLOBS}/{sha256}"
 
 
 def blobs_named_by(oci_manifest: bytes) -> list[Blob]:
     document = json.loads(oci_manifest)
-    return [Blob.of(oci_manifest), *map(described_blob, (document["config"], *document["layers"]))]
+    return [Blob.of(oci_manifest), *map(blob_of, (document["config"], *document["layers"]))]
 
 
 class Dist:

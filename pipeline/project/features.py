@@ -7,7 +7,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator
 
@@ -17,7 +17,7 @@ from pipeline.model.document import Document
 from pipeline.model.errors import InputError, suggest
 from pipeline.model.feature_lists import parse_packages, parse_removals, parse_stat_rules
 from pipeline.model.features import Feature, FeatureFile, FeatureType
-from pipeline.model.fields import Many, Written
+from pipeline.model.fields import Many, Written, lowered
 from pipeline.project import shipped
 from pipeline.project.reading import as_unix_text, read_bytes, read_document, read_text, shown
 
@@ -33,19 +33,15 @@ _MAX_FILES = 20_000
 _LIBRARY = Path("file.include/usr/lib/gpubake")
 
 
-def _lower(value: Any) -> Any:
-    return value.lower() if isinstance(value, str) else value
-
-
 class _Relations(Written):
-    include: Many[Annotated[str, BeforeValidator(_lower)]] = ()
-    exclude: Many[Annotated[str, BeforeValidator(_lower)]] = ()
+    include: Many[Annotated[str, BeforeValidator(lowered)]] = ()
+    exclude: Many[Annotated[str, BeforeValidator(lowered)]] = ()
 
 
 class _Info(BaseModel):
     """As in Garden Linux, other keys are ignored."""
 
-    type: Annotated[FeatureType, BeforeValidator(_lower)]
+    type: Annotated[FeatureType, BeforeValidator(lowered)]
     features: _Relations | None = None
     gpubake_modules: Many[str] = ()
 

@@ -1,11 +1,11 @@
 """Reads a matrix and looks up everything that it names."""
 
-import os
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
 
+from pipeline.host.files import expanded
 from pipeline.model.catalog import Archive, Base, DriverTables, Source, Toolsets
 from pipeline.model.consistency import inconsistencies
 from pipeline.model.document import Document
@@ -32,7 +32,7 @@ def find_matrix(given: str | None) -> Path:
         if not DEFAULT_MATRIX.exists() and Path("matrix.yml").exists():
             return Path("matrix.yml")
         return DEFAULT_MATRIX if DEFAULT_MATRIX.exists() else shipped.QUICKSTART
-    path = Path(given)
+    path = expanded(given)
     # `--matrix matrices/debian.yaml` means the same where gpubake is installed.
     if not path.exists() and path.parts[:1] == ("matrices",) and (shipped.ROOT / path).is_file():
         return shipped.ROOT / path
@@ -107,7 +107,7 @@ def _certificate(document: Document, matrix: Matrix, path: Path) -> Certificate 
 
 
 def _beside(matrix: Path, name: str) -> Path:
-    return matrix.absolute().parent / os.path.expanduser(name)  # noqa: PTH111 - Path's own raises
+    return matrix.absolute().parent / expanded(name)
 
 
 def _refuse_unusable_toolkits(

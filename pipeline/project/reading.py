@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pipeline.host.files import expanded
 from pipeline.model.document import MAX_BYTES, Document, parse_document
 from pipeline.model.errors import InputError
 
@@ -39,7 +40,7 @@ def read_key(path: str | Path) -> tuple[str, bytes]:
     """A key file's name for messages, and its content as any editor may have saved it."""
     if "-----BEGIN" in str(path):
         raise InputError("a key was given in place of its file's name", "Save it to a file.")
-    return shown(Path(path)), as_unix_text(read_bytes(Path(path)))
+    return shown(expanded(path)), as_unix_text(read_bytes(expanded(path)))
 
 
 def as_unix_text(content: bytes) -> bytes:

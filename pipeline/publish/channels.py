@@ -7,7 +7,6 @@ from pipeline.model import naming
 from pipeline.model.errors import BuildError, InputError, suggest
 from pipeline.model.manifest import (
     Channel,
-    Evidence,
     Installer,
     Manifest,
     Override,
@@ -22,10 +21,10 @@ from pipeline.model.versions import branch_of, numbers_of
 
 def lacking(target: Target, channel: Channel) -> str | None:
     """What keeps a pair out of a channel. A failure on one GPU outweighs a pass on another."""
-    problems = []
+    problems, verdicts = [], [run for run in target.last_runs() if run.result != "not-run"]
     for level in ("vm", "gpu") if channel == "supported" else ("vm",):
         for kind in target.installer.module_types:
-            runs = [e for e in _verdicts(target) if (e.level, e.module_type) == (level, kind)]
+            runs = [e for e in verdicts if (e.level, e.module_type) == (level, kind)]
             if failed := next((run for run in runs if run.result == "failed"), None):
                 place = f" on {failed.instance_type}" if failed.instance_type else ""
                 problems.append(f"the {kind} modules failed their {level} test{place}")
@@ -195,15 +194,6 @@ def _raised(
     return _changed(
         manifest, rising, lambda t: admitted(t, channel, lacking(t, channel), override, now)
     )
-
-
-def _verdicts(target: Target) -> Iterable[Evidence]:
-    """The last word on each experiment with these very bytes. `not-run` is no word."""
-    return {
-        (e.level, e.module_type, e.gpu_model, e.instance_type): e
-        for e in sorted(target.pair.evidence, key=lambda e: (e.checks_version, e.time))
-        if e.result != "not-run" and (e.image_digest, e.installer_digest) == target.digests
-    }.values()
 
 
 def _changed(

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import ValidationError
 
+from pipeline.host.files import expanded
 from pipeline.model import layout
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import Manifest
@@ -33,7 +33,7 @@ class Found:
 def find_manifest(location: str, keys: Sequence[PublicKey]) -> Found:
     """`location` is a store, an output folder, or a manifest file in either."""
     place, _, name = location.rstrip("/").rpartition("/")
-    if name.lower().endswith(".json") and not Path(location).is_dir():
+    if name.lower().endswith(".json") and not expanded(location).is_dir():
         store = open_store(place or ("/" if location.startswith("/") else "."))
     else:
         store, name = open_store(location), layout.PLAIN

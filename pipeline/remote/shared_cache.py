@@ -14,7 +14,7 @@ import zstandard
 
 from pipeline.host import interrupt
 from pipeline.host.cache import Record, Scratch
-from pipeline.host.files import explain_os_error, sha256_of_file
+from pipeline.host.files import explained, sha256_of_file
 from pipeline.host.sparse import copy_sparse
 from pipeline.model.digests import Blob
 from pipeline.model.errors import GpubakeError
@@ -121,7 +121,7 @@ class SharedCache:
         try:
             yield
         except (GpubakeError, OSError) as error:
-            cause = explain_os_error(error) if isinstance(error, OSError) else error
+            cause = explained(error)
             with self._giving_up:
                 if self._target if writing else self._source:
                     outcome = "is only read" if writing else "is not used"

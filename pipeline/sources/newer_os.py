@@ -14,7 +14,7 @@ from pipeline.model.lock import KernelSection, Lock
 from pipeline.model.matrix import OsRow, names_one_os
 from pipeline.model.project import Project
 from pipeline.model.toolkit import ToolkitVersion
-from pipeline.model.versions import numbers_of, starts_with
+from pipeline.model.versions import numbers_of, starts_with, suite_of
 from pipeline.sources import fixes, kernels, toolkit
 from pipeline.sources.search import Search
 from pipeline.sources.suites import later_suites
@@ -39,7 +39,7 @@ class OsSearch:
         return found
 
     def _suites(self, head: OsRow) -> list[str]:
-        search, own = self._search, lines.suite_of(head.version)
+        search, own = self._search, suite_of(head.version)
         base = search.project.bases[head.base]
         if not base.has_suite_per_version:
             return [own]
@@ -61,7 +61,7 @@ class OsSearch:
                 row = row.model_copy(update={"toolkit": version})
                 project, lock = search.trial(lock, os=(*rows, row))
                 new = replace(new, row=row, toolkit=Move("toolkit", project.toolkit(head), version))
-        if new.kernels or new.security or new.toolkit or suite != lines.suite_of(head.version):
+        if new.kernels or new.security or new.toolkit or suite != suite_of(head.version):
             search.project, search.lock = project, lock
             return new
         if new.other_packages:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pipeline.host.downloads import AbsentError, DownloadError
+from pipeline.host.downloads import DownloadError, NoSuchDownloadError
 from pipeline.host.mirrors import variable_for
 from pipeline.host.runfiles import MAX_BYTES, Runfile, redistributable
 from pipeline.host.workspace import Workspace
@@ -61,7 +61,7 @@ class NvidiaDownloads:
         index = f"redistrib_{version}.json"
         try:
             document = self._document(archive, index)
-        except AbsentError:
+        except NoSuchDownloadError:
             document = {}
         except HostError as error:
             raise HostError(error.message, f"{error.hint} {_NO_FABRIC}") from None
@@ -112,7 +112,7 @@ class NvidiaDownloads:
                 ) from None
             try:
                 blob = workspace.cache.add(self._download(archive, path, MAX_BYTES))
-            except AbsentError as error:
+            except NoSuchDownloadError as error:
                 causes.append(error.message)
                 continue
             if sha256 not in (None, blob.sha256):

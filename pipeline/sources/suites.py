@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pipeline.host.downloads import AbsentError, DownloadError, ForbiddenError
+from pipeline.host.downloads import DownloadError, ForbiddenError, NoSuchDownloadError
 from pipeline.host.mirrors import variable_for
 from pipeline.host.workspace import Workspace
 from pipeline.model.catalog import VERSION, Base
@@ -26,7 +26,7 @@ def later_suites(workspace: Workspace, base: Base, suite: str, now: datetime) ->
         url = f"{mirror}/{name if name.endswith('/') else f'dists/{name}/'}InRelease"
         try:
             file = workspace.downloader.download(url, _MAX_RELEASE_BYTES)
-        except (AbsentError, ForbiddenError):
+        except (NoSuchDownloadError, ForbiddenError):
             return False
         except DownloadError as error:
             raise HostError(error.message, hint) from None

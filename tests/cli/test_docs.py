@@ -3,13 +3,7 @@ import re
 import pytest
 
 from pipeline.cli.tasks import namespace
-from tests.support.files import REPOSITORY, project_of
-
-PAGES = [
-    REPOSITORY / "README.md",
-    REPOSITORY / "CONTRIBUTING.md",
-    *sorted(REPOSITORY.glob("docs/*.md")),
-]
+from tests.support.files import MANUAL, REPOSITORY, project_of
 
 
 def examples(name):
@@ -23,7 +17,7 @@ def test_the_examples_load(here):
     assert ("site-13" in project.bases, project.patches[-1].rule.file) == (True, "my-fix.patch")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
@@ -32,6 +26,6 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_flag_is_in_the_manual():
-    manual = "".join(page.read_text() for page in PAGES)
+    manual = "".join(page.read_text() for page in MANUAL)
     flags = {flag for context in namespace.to_contexts() for flag in context.flag_names()}
     assert {flag for flag in flags if flag not in manual} == set()

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.model.naming import installer_tag
-from pipeline.model.versions import VersionRange, starts_with
+from pipeline.model.versions import VersionRange, os_order, starts_with
 
 versions = st.lists(st.integers(0, 3), min_size=1, max_size=3).map(lambda n: ".".join(map(str, n)))
 clauses = st.tuples(st.sampled_from(["<", "<=", ">", ">=", "==", "!=", ""]), versions).map("".join)
@@ -60,3 +60,11 @@ def test_prefix_ends_at_a_whole_number():
 )
 def test_tag_is_what_the_gpu_operator_asks_for(revision, tag):
     assert installer_tag("550.163.01", revision, "6.12.117+deb13-cloud-amd64", "debian13") == tag
+
+
+OS_VERSIONS = "9.9 13.1-lts 13.1-lts.2 13.1-lts.10 13.1-rc2 13.1-rc10 13.1 13.1-r2 13.1-r10 13.1.1"
+
+
+@given(st.permutations(OS_VERSIONS.split()))
+def test_a_further_image_follows_its_suite_and_other_labels_precede_it(shuffled):
+    assert sorted(shuffled, key=os_order) == OS_VERSIONS.split()

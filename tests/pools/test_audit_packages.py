@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from pipeline.model.errors import InputError
 from pipeline.model.manifest import File
 from pipeline.model.sbom import driver_component, toolkit_component
 from pipeline.pools.audit_query import Component, PackageQuery
+from pipeline.pools.audit_sboms import Sboms
 from tests.support.files import write
 from tests.support.fleets import NEW, OLD, Release, node, node_list
 
@@ -137,7 +139,7 @@ def test_only_a_package_of_the_image_means_new_nodes(ask):
 def test_a_node_that_names_no_driver_may_run_any_that_fits(ask):
     t4, h100 = (node(m, m, m, "13.3.0", None) for m in ("g4dn.xlarge", "p5.4xlarge"))
     _, pools, _ = ask("nvidia-driver<535", t4, h100)
-    assert (pools["g4dn.xlarge"], pools["p5.4xlarge"]) == ("affected", "not-installed")
+    assert (pools["g4dn.xlarge"], pools["p5.4xlarge"]) == ("affected", "not-affected")
 
 
 def test_source_packages_and_installers_count(ask):
@@ -171,3 +173,12 @@ def test_a_driver_from_elsewhere_is_judged_by_the_version_that_is_loaded(ask):
     stock = node("s", "stock", os_version=None, driver=None, labels=loaded)
     assert ask("nvidia-driver>=580,<580.95.05", stock)[1]["stock"] == "affected"
     assert ask("nvidia-driver<580", stock)[1]["stock"] == "not-affected"
+
+
+def test_the_manifest_names_a_toolkit_that_the_sbom_has_under_other_names():
+    content = json.dumps({"components": [deb("nvidia-container-toolkit-base", "1.20.2-1")]})
+    store = SimpleNamespace(document=lambda _: content)
+    release = Release().built("13.3.0", NEW)
+    release.image("13.3.0", sbom=File.of("sbom", Blob.of(content.encode())))
+    seen = Sboms(store).look_for(PackageQuery.parse(f"{TOOLKIT}<2"), release.manifest().images[0])
+    assert seen.status == "affected"

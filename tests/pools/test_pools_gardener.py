@@ -140,3 +140,12 @@ def test_what_gardener_would_refuse_is_told_first():
     release.image("13.3.0", amis={})
     with pytest.raises(GpubakeError, match="Publish it with --ami-region us-east-1"):
         written(release, T4_POOL)
+
+
+def test_new_nodes_get_a_further_image_though_gardener_ranks_it_lower():
+    release = Release().built("1877.23", NEW).built("1877.23-r2", NEW)
+    pool = T4_POOL | {"os": ["1877.23", "1877.23-r2"]}
+    output = Output("gardener", pool, source=source_of(manifest_of(release)))
+    (worker,) = output.one("shoot.part.yaml")["spec"]["provider"]["workers"]
+    assert worker["machine"]["image"]["version"] == "1877.23-r2"
+    assert "to Gardener 1877.23-r2 comes before 1877.23" in output.warnings

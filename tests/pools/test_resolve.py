@@ -223,3 +223,15 @@ def test_the_manuals_example_runs(here, capsys):
     Release().built("13.3.0", NEW).save(here / "dist")
     exec(re.search(r"```python\n(.*?)```", (REPOSITORY / "docs/resolve.md").read_text(), re.S)[1])
     assert capsys.readouterr().out.startswith(f"{NEW} proprietary gpu-node-")
+
+
+def test_a_further_image_of_a_suite_is_the_newer():
+    release = Release().built("1877.23-r2", NEW).built("1877.23", NEW).built("1877.23-rc1", NEW)
+    assert resolved(release, gpus="T4").os_version == "1877.23-r2"
+
+
+@pytest.mark.parametrize(("first", "last"), [("passed", "failed"), ("failed", "passed")])
+def test_a_run_with_later_checks_has_the_last_word(first, last):
+    runs = on_t4(result=last, checks_version=2), on_t4(result=first)
+    warnings = "".join(resolved(Release().built("13.3.0", NEW, *runs), gpus="T4").warnings)
+    assert ["failed its" in warnings, "never passed" in warnings] == [last == "failed"] * 2

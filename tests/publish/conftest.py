@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.registry import LocalRegistry
-
 WRITERS = ("publish", "promote", "withdraw", "prune")
 
 
@@ -44,9 +42,3 @@ def dist(here):
 def aws(cloud):
     cloud.blocks_per_gib = 2
     return cloud
-
-
-@pytest.fixture
-def registry(tmp_path):
-    with LocalRegistry(tmp_path / "registry").running() as running:
-        yield running

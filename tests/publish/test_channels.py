@@ -8,6 +8,7 @@ from pipeline.model.targets import built_targets
 from pipeline.publish.accumulate import accumulate, admit
 from pipeline.publish.channels import lacking
 from pipeline.publish.ledger import now
+from tests.support.files import MATRIX, write
 from tests.support.releases import KERNEL, NEXT_KERNEL, built, evidence, published, tag
 
 BOTH = ("open", "proprietary")
@@ -208,3 +209,12 @@ def test_the_last_real_run_decides_in_whatever_order_runs_are_published(manifest
     last = {(kind, level): result for kind, level, result in runs if result != "not-run"}
     is_ready = all(last.get((kind, level)) == "passed" for kind in BOTH for level in ("vm", "gpu"))
     assert (lacking(built_targets(store)[0], "supported") is None) == is_ready
+
+
+def test_a_fault_that_stops_a_build_does_not_hold_up_a_withdrawal(run, gpubake, here, dist, store):
+    built(dist)
+    run("publish")
+    write(here, {"matrix.yaml": MATRIX + "secure_boot: {certificate: gone.crt}"})
+    assert "cannot read gone.crt" in gpubake("plan").err
+    run("withdraw", *OS, "--reason", "urgent")
+    assert channels(store) == ["deprecated"]

@@ -296,3 +296,16 @@ def test_a_download_that_breaks_off_is_tried_again(run, dist, server):
     run("verify", "--from", server.url)
     server.faults += [503] * 3
     assert "HTTP 503" in run("verify", "--from", server.url, expect=3).err
+
+
+def test_a_tilde_that_the_shell_has_left_means_the_home_folder(gpubake, here, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := here.parent / "home"))
+    built(home / "dist")
+    for command in (
+        "keygen --to=~/keys",
+        "publish --out=~/dist --to=~/store --key=~/keys/signing.key",
+        "report --manifest=~/store/manifest.json --public-key=~/keys/signing.pub --to=~/page.md",
+        "report --out=~/dist",
+    ):
+        assert gpubake(*command.split()).code == 0
+    assert (list(here.iterdir()), (home / "page.md").exists()) == ([], True)

@@ -8,6 +8,8 @@ from pipeline.model.provisional import with_blanks_filled
 from pipeline.project.load import load_project
 
 REPOSITORY = Path(__file__).parents[2]
+MANUAL = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md"]
+MANUAL += sorted(REPOSITORY.glob("docs/*.md"))
 MATRIX = """\
 schema: 1
 toolkit: 1.20.2

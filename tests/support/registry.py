@@ -29,7 +29,6 @@ class LocalRegistry:
     def __init__(self, folder):
         self.folder, self.requests = folder, []
         self.gate = lambda request, work: work()
-        self.token_epoch = 0
         self._key = None
         self._http = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
         self.port = self._http.server_port

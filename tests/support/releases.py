@@ -48,14 +48,14 @@ def _records(folder, name, digest, libc):
     return {k: File.of(f"{k}/{name}.json", Blob.of(text.encode())) for k, text in texts.items()}
 
 
-def _image(folder, version, kernel, libc):
-    name = f"node-aws-amd64-{version}"
+def _image(folder, version, kernel, libc, flavor):
+    name = f"node-{flavor}-amd64-{version}"
     disk = random.Random(version + libc).randbytes(2000) + bytes(600_000)
     write(folder, {f"images/{name}.raw": disk})
     return Image(
         id=name,
         os_version=version,
-        flavor="aws",
+        flavor=flavor,
         arch="amd64",
         kernel=kernel,
         toolkit="1.20.2",
@@ -92,9 +92,10 @@ def built(
     revision=1,
     runs=({"level": "vm"},),
     libc="2.41",
+    flavor="aws",
 ):
     """Each of `runs` is evidence for every pair: of one `kind`, or else of all."""
-    images = [_image(folder, version, kernel, libc) for version, kernel in oses]
+    images = [_image(folder, version, kernel, libc, flavor) for version, kernel in oses]
     installers = {
         (driver, kernel): _installer(folder, driver, kernel, revision, kinds, libc)
         for driver, (_, kernel) in product(drivers, oses)

@@ -19,11 +19,13 @@ from pipeline.build.installer import LAYER, InstallerSpec
 from pipeline.build.step import Job, Step
 from pipeline.model.lock import Pins
 from pipeline.model.naming import os_tag
+from pipeline.model.nested import at
+from pipeline.model.sbom import Inventory
 from pipeline.model.toolkit import mode_problem
 
 INVENTORY = "inventory.json"
 _FACTS = "facts.json"
-_READERS = (ImageFacts, Tree, read_kernel, read_linkage, read_inventory)
+_READERS = (ImageFacts, Tree, read_kernel, read_linkage, read_inventory, Inventory, at)
 # Reading is Python's own work: in parallel it would only take more memory.
 _reading = threading.Lock()
 

@@ -6,6 +6,7 @@ from invoke.context import Context
 
 from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
+from pipeline.model.targets import channel_from
 
 
 @task(
@@ -32,7 +33,7 @@ def audit(
 ) -> None:
     """Say for each pool of a cluster whether the manifest covers it."""
     from pipeline.cli.audit import read_nodes, show_audit
-    from pipeline.cli.reader import channel_from, read_manifest
+    from pipeline.cli.reader import read_manifest
     from pipeline.pools import audit as auditing
     from pipeline.pools.audit_query import PackageQuery
     from pipeline.pools.fleet import groups_of

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 from invoke.context import Context
 
@@ -15,6 +14,7 @@ from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
 from pipeline.cli.selection import published_at, released, required_lock, shard_of
 from pipeline.cli.session import Session, open_shared_cache, warn
+from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
 from pipeline.model.lock import Lock
 from pipeline.model.plan import Plan, make_plan, select
@@ -157,7 +157,7 @@ def build(
 
 @task(
     **_HELP | {"manifest": "A published store. A pair that it holds is not missed."},
-    files="Also gather the disks and installers, from the shards' folders or a cache.",
+    files="Join only the manifests, and gather no disk or installer.",
     from_="A shard's output folder, or a folder of them. May be repeated.",
 )
 def merge(
@@ -187,7 +187,7 @@ def merge(
     expected = Plan(tuple(pair for pair in asked.pairs if not is_released(pair.cell)), ())
     merger = Merger(session.project, whole, session.cache, files, warn)
     for folder in from_:
-        if not (parts := parts_in(Path(folder))):
+        if not (parts := parts_in(expanded(folder))):
             warn(f"there is no manifest.json in or just below {folder}")
         for part in parts:
             merger.take(part)

@@ -14,10 +14,10 @@ def cache(
     context: Context, trim: str = "", cache: str = "", dry_run: bool = False, json: bool = False
 ) -> None:
     """List what the local cache holds, or trim it."""
-    local, is_dry = open_cache(cache), dry_run or context.config.run.dry
+    local = open_cache(cache)
     removed: list[trimming.Entry] = []
     if trim:
-        removed, kept = trimming.trim(local, parse_size("--trim", trim), dry_run=is_dry)
+        removed, kept = trimming.trim(local, parse_size("--trim", trim), dry_run=dry_run)
     else:
         kept = trimming.entries_of(local)
     size = trimming.size_of(kept)
@@ -26,7 +26,7 @@ def cache(
         entries = [{"name": e.name, "size": e.size, "used": e.used.isoformat()} for e in kept]
         print_json({"folder": str(local.folder), "size": size, "freed": freed, "entries": entries})
     elif trim:
-        verb = "would free" if is_dry else "freed"
+        verb = "would free" if dry_run else "freed"
         print(f"{local.folder}: {verb} {shown_size(freed)}, leaving {shown_size(size)}")
     else:
         downloads = [entry for entry in kept if not entry.record]

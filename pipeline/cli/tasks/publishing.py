@@ -1,12 +1,11 @@
 """The tasks of a published store. Their work is imported late, as boto3 is slow to load."""
 
-from pathlib import Path
-
 from invoke.context import Context
 
 from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
 from pipeline.cli.session import Session
+from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
 from pipeline.remote.boot_keys import generate_boot_key
 from pipeline.remote.signing import generate_keys
@@ -33,7 +32,7 @@ def keygen(context: Context, to: str = "", secure_boot: bool = False) -> None:
     refuse_dry(context)
     if not to:
         raise InputError("--to is missing", "Name a folder outside the store and version control.")
-    private, public = (generate_boot_key if secure_boot else generate_keys)(Path(to))
+    private, public = (generate_boot_key if secure_boot else generate_keys)(expanded(to))
     print(f"wrote {private}, to keep secret, and {public}, to give to readers")
 
 
@@ -70,8 +69,7 @@ def publish(
 
     flags = {"to": to, "key": key, "public_key": public_key, "registry": registry}
     more = {"ami_region": ami_region, "ami_share": ami_share, "private": private}
-    is_dry = dry_run or context.config.run.dry
-    writer = Writer.open(Session.open(matrix, out, cache), flags | more, is_dry, json)
+    writer = Writer.open(Session.open(matrix, out, cache), flags | more, dry_run, json)
     exit_with(writer.publish(os or (), driver or (), override, expires))
 
 
@@ -94,8 +92,7 @@ def promote(
     from pipeline.cli.publish_writing import Writer
 
     flags = {"to": to, "key": key, "public_key": public_key}
-    is_dry = dry_run or context.config.run.dry
-    writer = Writer.open(Session.open(matrix, "dist", cache), flags, is_dry, json)
+    writer = Writer.open(Session.open(matrix, "dist", cache), flags, dry_run, json)
     writer.promote(os or (), driver or (), override, restore=restore)
 
 
@@ -125,8 +122,7 @@ def withdraw(
     from pipeline.cli.publish_writing import Writer
 
     flags = {"to": to, "key": key, "public_key": public_key}
-    is_dry = dry_run or context.config.run.dry
-    writer = Writer.open(Session.open(matrix, "dist", cache), flags, is_dry, json)
+    writer = Writer.open(Session.open(matrix, "dist", cache), flags, dry_run, json)
     writer.withdraw(os or (), driver or (), reason, successor, expires)
 
 
@@ -154,10 +150,9 @@ def prune(
 
     session = Session.open(matrix, "dist", cache)
     # A pin on the command line adds to those of the matrix.
-    pins = [*session.project.matrix.publish.keep, *(keep or ())]
+    pins = [*session.matrix.publish.keep, *(keep or ())]
     flags = {"to": to, "key": key, "public_key": public_key, "keep": pins, "older_than": older_than}
-    is_dry = not apply or dry_run or context.config.run.dry
-    Writer.open(session, flags, is_dry, json).prune()
+    Writer.open(session, flags, dry_run or not apply, json).prune()
 
 
 @task(
@@ -213,6 +208,6 @@ def mirror(
         registry,
         channel,
         private=private,
-        dry_run=dry_run or context.config.run.dry,
+        dry_run=dry_run,
         as_json=json,
     )

@@ -1,11 +1,11 @@
 """The tasks that serve worker pools. They import late, so that other tasks start quickly."""
 
-from pathlib import Path
-
 from invoke.context import Context
 
 from pipeline.cli.declare import refuse_dry, task
+from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
+from pipeline.model.targets import channel_from
 
 
 @task(
@@ -39,7 +39,7 @@ def resolve(
 
     if not (gpu or pci_id or instance_type):
         raise InputError("no GPU is named", "Pass --gpu, --pci-id or --instance-type.")
-    lowest = reader.channel_from(channel)
+    lowest = channel_from(channel)
     found = reader.read_manifest(manifest or out, public_key)
     try:
         answer = api.resolve(
@@ -85,10 +85,10 @@ def pools(
     from pipeline.pools.shapes import Spec
 
     refuse_dry(context)
-    consumers, lowest = consumers_from(for_ or ()), reader.channel_from(channel)
-    if not out or Path(out).is_file():
+    consumers, lowest = consumers_from(for_ or ()), channel_from(channel)
+    if not out or expanded(out).is_file():
         raise InputError(f"--out {out!r} is not a folder")
-    spec = Spec.read(Path(pools))
+    spec = Spec.read(expanded(pools))
     found = reader.read_manifest(manifest or out, public_key)
     source = Source(
         found.manifest,
@@ -103,6 +103,6 @@ def pools(
         if json:
             serving.show_unserved(unserved)
         raise
-    folder = Path(out) / "pools"
+    folder = expanded(out) / "pools"
     files = write_configuration(configuration, folder)
     serving.show_configuration(configuration, files, stale_folders(configuration, folder), json)

@@ -9,6 +9,7 @@ from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.outcome import exit_with
 from pipeline.cli.session import Session
 from pipeline.host.doctor import examine
+from pipeline.host.files import expanded
 from pipeline.model.errors import HostError, InputError
 from pipeline.project.reading import shown
 from pipeline.project.starter import write_starter
@@ -23,7 +24,7 @@ def init(context: Context, from_: str | None = None, workflow: str | None = None
     refuse_dry(context)
     if from_ == "":
         raise InputError("--from is empty", "Give it the path of a versions.yaml.")
-    started = write_starter(Path.cwd(), Path(from_) if from_ else None, workflow=workflow)
+    started = write_starter(Path.cwd(), expanded(from_) if from_ else None, workflow=workflow)
     for note in started.notes:
         print(f"note: {note}")
     for path in started.workflows:

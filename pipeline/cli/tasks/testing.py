@@ -56,10 +56,9 @@ def smoke(
         "max_minutes": max_minutes,
     }
     settings, selection = (
-        with_flags(session.project.matrix.smoke, flags | caps),
+        with_flags(session.matrix.smoke, flags | caps),
         (os or (), driver or ()),
     )
-    is_dry = dry_run or context.config.run.dry
     exit_with(
         run_smoke(
             session,
@@ -68,7 +67,7 @@ def smoke(
             shard=shard,
             jobs=jobs,
             again=again,
-            dry_run=is_dry,
+            dry_run=dry_run,
             as_json=json,
         )
     )
@@ -91,7 +90,6 @@ def sweep(
     """Remove the instances, AMIs, snapshots and objects of tests, once they have expired."""
     from pipeline.cli.smoke import run_sweep
 
-    defaults = Session.open(matrix, "dist", "").project.matrix.smoke
+    defaults = Session.open(matrix, "dist", "").matrix.smoke
     settings = with_flags(defaults, {"region": region, "bucket": bucket})
-    is_dry = dry_run or context.config.run.dry
-    exit_with(run_sweep(settings, everything=all, dry_run=is_dry, as_json=json))
+    exit_with(run_sweep(settings, everything=all, dry_run=dry_run, as_json=json))

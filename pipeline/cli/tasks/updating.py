@@ -31,7 +31,7 @@ def update(
     json: bool = False,
 ) -> None:
     """Add rows for newer kernels, drivers, toolkits and security fixes, and print a summary."""
-    path, dry_run = find_matrix(matrix), dry_run or bool(context.config.run.dry)
+    path = find_matrix(matrix)
     if not dry_run:
         require_editable(path)
     with exclusive(path):

@@ -1,5 +1,6 @@
 """What the consumers must be told about Garden Linux."""
 
+from pipeline.model.versions import suite_of
 from pipeline.pools.exporters.files import Object, kubernetes_object
 from pipeline.pools.labels import GARDEN_LINUX, GARDEN_LINUX_TAG, OS_VERSION_ID
 
@@ -19,5 +20,5 @@ def version_rule() -> Object:
 
 def profile_version(os_version: str) -> str:
     """A release as CloudProfiles list it, in three numbers. What follows a dash is our own."""
-    numbers = os_version.partition("-")[0].split(".")
+    numbers = suite_of(os_version).split(".")
     return ".".join([*numbers, "0", "0"][: max(3, len(numbers))])

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 from pipeline.model.errors import GpubakeError, raise_all
 from pipeline.model.manifest import Channel, Image
 from pipeline.model.targets import CHANNELS, Target, images_of
-from pipeline.model.versions import numbers_of
+from pipeline.model.versions import is_further_image, numbers_of, os_order, suite_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, Served
 from pipeline.pools.exporters import amis, garden_linux
 from pipeline.pools.exporters.files import Export, Object, kubernetes_object, yaml_file
-from pipeline.pools.resolver import os_order
 from pipeline.pools.shapes import GPU_RESOURCE
 
 _CORE = "core.gardener.cloud/v1beta1"
@@ -214,6 +213,11 @@ def _warnings(
     for targets in in_use:
         if classes[version := targets[0].pair.os_version] != _lowest(targets):
             yield "", f"{version} is written as deprecated: a minor can have one supported version"
+        if is_further_image(version):
+            yield (
+                "",
+                f"to Gardener {version} comes before {suite_of(version)}; name it in the Shoot",
+            )
     yield from _zone_warnings(cluster)
 
 

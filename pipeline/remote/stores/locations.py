@@ -1,9 +1,8 @@
 """Opens a store by its location."""
 
-import os
 import re
-from pathlib import Path
 
+from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
 from pipeline.model.repository import Repository
 from pipeline.remote.stores.base import Store, WritableStore
@@ -45,7 +44,7 @@ def open_writable(location: str) -> WritableStore:
 
 
 def _folder(text: str) -> FolderStore:
-    path = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises for an unknown user
+    path = expanded(text)
     if not text or (path.exists() and not path.is_dir()):
         raise InputError(f"{text!r} is not a folder")
     return FolderStore(path)

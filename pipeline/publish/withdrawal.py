@@ -1,0 +1,46 @@
+"""Takes pairs out of service, and lets the images expire that have no driver left."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from pipeline.model.errors import InputError
+from pipeline.model.manifest import Manifest, Subject
+from pipeline.model.targets import Target, images_of
+from pipeline.publish import channels
+from pipeline.publish.amis import Amis
+from pipeline.publish.ledger import Ledger, now
+
+
+@dataclass(frozen=True)
+class Notice:
+    covers: Sequence[Subject]
+    reason: str
+    successor: str | None
+    expires: date | None
+
+    def apply(self, ledger: Ledger, manifest: Manifest, chosen: Sequence[Target]) -> Manifest:
+        after = channels.withdraw(manifest, chosen, self.covers, self.reason, self.successor, now())
+        ended = channels.nodes_out_of_service(after) & {target.pair.node for target in chosen}
+        if self.expires and not images_of(chosen):
+            raise no_image_to_expire()
+        if self.expires and not ended:
+            raise InputError(
+                "--expires is for an image, and each of these keeps a driver in service",
+                "Withdraw the whole OS version, or leave the flag out.",
+            )
+        for name in sorted(ended) if "os" not in self.covers else ():
+            ledger.courier.progress.note(f"warning: {name} is left with no driver in service")
+        if not self.expires:
+            return after
+        images = tuple(
+            image.model_copy(update={"expires": self.expires}) if image.id in ended else image
+            for image in after.images
+        )
+        for image in (image for image in images if image.id in ended):
+            Amis(ledger.courier, ledger.store).deprecate(image)
+        return after.model_copy(update={"images": images})
+
+
+def no_image_to_expire() -> InputError:
+    return InputError("--expires is for an image, and these pairs have none", "Leave the flag out.")
