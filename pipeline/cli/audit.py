@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pipeline.cli.display import print_json, print_table
 from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
-from pipeline.pools.audit import Audit, PoolReport, Upgrade
-from pipeline.pools.audit_packages import PackageReport
-from pipeline.pools.fleet_list import MAX_BYTES, NodeObject, parse_node_list
+from pipeline.pools.audit.auditing import Audit, PoolReport, Upgrade
+from pipeline.pools.audit.kubectl import MAX_BYTES, NodeObject, parse_node_list
+from pipeline.pools.audit.packages import PackageReport
 from pipeline.project.reading import read_bytes, shown
 
 _SHOWN = 3

@@ -9,7 +9,7 @@ from invoke.context import Context
 from invoke.tasks import Task
 
 from pipeline.cli.outcome import reporting_errors
-from pipeline.cli.runner import with_runner
+from pipeline.cli.runner.flag import with_runner
 from pipeline.model.errors import InputError
 
 Body = Callable[..., None]

@@ -7,7 +7,7 @@ from pipeline.cli.display import print_json
 from pipeline.host.files import expanded, write_file
 from pipeline.model import layout
 from pipeline.model.errors import InputError, suggest
-from pipeline.pools.report import render_html, render_markdown
+from pipeline.pools.report.page import render_html, render_markdown
 from pipeline.project.reading import shown
 from pipeline.remote.manifests import Found
 

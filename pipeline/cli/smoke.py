@@ -11,7 +11,7 @@ from pipeline.cli.session import Session
 from pipeline.host.files import write_file
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.manifest import Evidence
-from pipeline.model.smoke import SmokeSettings
+from pipeline.model.smoke_settings import SmokeSettings
 from pipeline.model.targets import Target, targets_of
 from pipeline.project.dist import Dist
 from pipeline.project.reading import shown

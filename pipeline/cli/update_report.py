@@ -8,10 +8,10 @@ from typing import Any
 from pipeline.build.graph import Graph
 from pipeline.build.scheduler import cached_results, with_needs
 from pipeline.host.cache import Cache
-from pipeline.model.changes import NewDriver, NewOs, NewRevision, Update
 from pipeline.model.lock import Lock
 from pipeline.model.plan import Cell, Plan, PlannedPair, make_plan
 from pipeline.model.project import Project
+from pipeline.model.update.changes import NewDriver, NewOs, NewRevision, Update
 from pipeline.model.versions import branch_of
 
 Report = dict[str, Any]

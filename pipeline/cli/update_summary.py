@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline.cli.update_report import Report
-from pipeline.pools.report_markdown import as_markdown
+from pipeline.model.markdown import as_markdown
 
 MAX_BYTES = 65_536
 _MAX_VALUE = 400

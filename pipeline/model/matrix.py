@@ -19,8 +19,8 @@ from pipeline.model.fields import (
     known_schema,
     shaped,
 )
-from pipeline.model.publish import PublishSettings
-from pipeline.model.smoke import SmokeSettings
+from pipeline.model.publish_settings import PublishSettings
+from pipeline.model.smoke_settings import SmokeSettings
 from pipeline.model.toolkit import ToolkitVersion
 from pipeline.model.versions import VersionRange
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.host.files import replacing
 from pipeline.model.errors import HostError, InputError, raise_all
-from pipeline.model.peer_import import import_versions
+from pipeline.model.versions_yaml.importing import import_versions
 from pipeline.project import shipped
 from pipeline.project.load import DEFAULT_MATRIX
 from pipeline.project.reading import read_document, shown

@@ -8,7 +8,7 @@ from functools import cache
 from pipeline.model import layout, oci, oci_store
 from pipeline.model.errors import HostError, InputError, suggest
 from pipeline.model.manifest import Image, Installer, Manifest, Pruned, Pruning
-from pipeline.model.publish import PublishSettings
+from pipeline.model.publish_settings import PublishSettings
 from pipeline.model.targets import Target, built_targets, stock_kernels
 from pipeline.publish.channels import withdrawals
 from pipeline.publish.ledger import Ledger, now

@@ -8,7 +8,7 @@ from typing import TypeVar
 from pipeline.model import layout, provenance
 from pipeline.model.errors import BuildError, InputError
 from pipeline.model.manifest import Artifact, Image, Installer, Manifest, Pair
-from pipeline.model.publish import PublishSettings
+from pipeline.model.publish_settings import PublishSettings
 from pipeline.model.targets import Target, images_of, installers_of
 from pipeline.project.dist import Dist
 from pipeline.publish.accumulate import Admission, accumulate, admit

@@ -16,7 +16,7 @@ from pipeline.host.workspace import Workspace
 from pipeline.model.errors import HostError, InputError
 from pipeline.model.hardware import MachineTable
 from pipeline.model.manifest import Evidence
-from pipeline.model.smoke import SmokeSettings
+from pipeline.model.smoke_settings import SmokeSettings
 from pipeline.model.targets import Target
 from pipeline.node.smoke.bootstrap import CALLING, REACHED
 from pipeline.project import shipped

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from debian.debian_support import Version
 
 from pipeline.model.catalog import Repository
-from pipeline.model.changes import Move
 from pipeline.model.errors import HostError
 from pipeline.model.lock import Pin
+from pipeline.model.update.changes import Move
 from pipeline.sources.apt import Apt
 
 

@@ -1,12 +1,12 @@
 """Gives each driver branch a row for its newest release, or else a new revision if one is due."""
 
 from pipeline.host.progress import activity
-from pipeline.model import lines
-from pipeline.model.changes import Move, NewDriver, NewRevision
 from pipeline.model.errors import InputError
 from pipeline.model.lock import DriverSection, Lock, Pin
 from pipeline.model.matrix import DriverRow
 from pipeline.model.staleness import driver_wanted
+from pipeline.model.update import succession
+from pipeline.model.update.changes import Move, NewDriver, NewRevision
 from pipeline.model.versions import branch_of, numbers_of
 from pipeline.sources import drivers, fixes, gpu_lists
 from pipeline.sources.runfiles import NvidiaDownloads
@@ -20,8 +20,8 @@ class DriverSearch:
 
     def run(self) -> tuple[list[NewDriver], list[NewRevision]]:
         search, releases, revisions = self._search, [], []
-        for head in lines.driver_heads(search.project, search.lock):
-            version = lines.locked_version(search.project, search.lock, head)
+        for head in succession.driver_heads(search.project, search.lock):
+            version = succession.locked_version(search.project, search.lock, head)
             with search.alone(f"driver {version}"):
                 if release := self._release(head, version):
                     # The old row is now what a rollback goes to, and stays as it was tested.
@@ -36,7 +36,7 @@ class DriverSearch:
         search = self._search
         newest = self._newest(head)
         rows = search.project.matrix.drivers
-        taken = {lines.locked_version(search.project, search.lock, row) for row in rows}
+        taken = {succession.locked_version(search.project, search.lock, row) for row in rows}
         if not newest or newest in taken or numbers_of(newest) <= numbers_of(version):
             return None
         # Written as a branch, the old row would resolve to the new release at its next locking.

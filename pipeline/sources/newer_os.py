@@ -7,13 +7,14 @@ from itertools import product
 from pydantic import TypeAdapter, ValidationError
 
 from pipeline.host.progress import activity
-from pipeline.model import lines, staleness
-from pipeline.model.changes import Move, NewOs
+from pipeline.model import staleness
 from pipeline.model.errors import InputError
 from pipeline.model.lock import KernelSection, Lock
 from pipeline.model.matrix import OsRow, names_one_os
 from pipeline.model.project import Project
 from pipeline.model.toolkit import ToolkitVersion
+from pipeline.model.update import succession
+from pipeline.model.update.changes import Move, NewOs
 from pipeline.model.versions import numbers_of, starts_with, suite_of
 from pipeline.sources import fixes, kernels, toolkit
 from pipeline.sources.search import Search
@@ -29,7 +30,7 @@ class OsSearch:
 
     def run(self) -> list[NewOs]:
         found: list[NewOs] = []
-        for head in lines.os_heads(self._search.project):
+        for head in succession.os_heads(self._search.project):
             with self._search.alone(f"OS version {head.version}"):
                 # A suite that fails ends the line's turn: once passed over, it would stay so.
                 for suite in self._suites(head):
@@ -51,7 +52,7 @@ class OsSearch:
     def _follow(self, head: OsRow, suite: str) -> NewOs | None:
         search, rows = self._search, self._search.project.matrix.os
         row = head.model_copy(update={"version": self._number(head, suite)})
-        if lines.has_exact_kernel(head) and not self._still_has_kernel(head, row):
+        if succession.has_exact_kernel(head) and not self._still_has_kernel(head, row):
             return None
         project, lock = search.trial(os=(*rows, row))
         new = self._compare(project, lock, head, row)
@@ -76,9 +77,9 @@ class OsSearch:
         project = self._search.project
         taken = self._retired | {row.version for row in project.matrix.os}
         if project.bases[head.base].has_suite_per_version:
-            version = lines.version_in_suite(head.version, suite, taken)
+            version = succession.version_in_suite(head.version, suite, taken)
         else:
-            version = lines.next_version(head.version, taken)
+            version = succession.next_version(head.version, taken)
         if not names_one_os(version):
             raise InputError(f"{version} is too long for an OS version", "Add a row by hand.")
         return version
@@ -136,7 +137,7 @@ class OsSearch:
             self._toolkits[is_packaged] = []
             with self._search.alone("the toolkit"):
                 self._toolkits[is_packaged] = list(_usable(self._toolkit_releases(head)))
-        own, series = project.toolkit(head), lines.toolkit_series(project, head)
+        own, series = project.toolkit(head), succession.toolkit_series(project, head)
         within = (v for v in self._toolkits[is_packaged] if numbers_of(v)[: len(series)] == series)
         newest = max([own, *within], key=numbers_of)
         return None if newest == own else newest

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from pipeline.host.workspace import Workspace
-from pipeline.model.changes import Problem
 from pipeline.model.consistency import inconsistencies
 from pipeline.model.errors import GpubakeError, InputError
 from pipeline.model.lock import Lock
 from pipeline.model.project import Project
+from pipeline.model.update.changes import Problem
 from pipeline.sources.apt import Apt
 from pipeline.sources.locking import Resolver
 

@@ -7,7 +7,7 @@ from pipeline.host.mirrors import variable_for
 from pipeline.host.workspace import Workspace
 from pipeline.model.catalog import VERSION, Base
 from pipeline.model.errors import HostError
-from pipeline.model.lines import suites_after
+from pipeline.model.update.succession import suites_after
 from pipeline.model.versions import numbers_of
 
 _GAP = 4

@@ -1,9 +1,9 @@
 """Finds what is newer than a lock. It writes nothing."""
 
 from pipeline.host.workspace import Workspace
-from pipeline.model.changes import Update
 from pipeline.model.lock import Lock
 from pipeline.model.project import Project
+from pipeline.model.update.changes import Update
 from pipeline.sources.locking import open_apt
 from pipeline.sources.newer_drivers import DriverSearch
 from pipeline.sources.newer_os import OsSearch

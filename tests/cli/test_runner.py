@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.cli import docker_runner
-from pipeline.cli.docker_paths import mounts_for
+from pipeline.cli.runner import docker_runner
+from pipeline.cli.runner.docker_paths import mounts_for
 from pipeline.cli.session import Session
 from pipeline.cli.tasks import namespace
 from pipeline.host import handover
@@ -22,7 +22,7 @@ from pipeline.host.mirrors import Mirrors
 from pipeline.host.mounts import plan_mounts
 from pipeline.model.errors import HostError, InputError
 from pipeline.project import shipped
-from pipeline.remote.engine import open_engine
+from pipeline.remote.docker.engine import open_engine
 from tests.support.files import MATRIX, REPOSITORY, write
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from pipeline.model.errors import InputError
 from pipeline.model.naming import installer_tag
-from pipeline.pools.audit import Questions, audit
-from pipeline.pools.fleet import groups_of
-from pipeline.pools.fleet_list import parse_node_list
+from pipeline.pools.audit.auditing import Questions, audit
+from pipeline.pools.audit.fleet import groups_of
+from pipeline.pools.audit.kubectl import parse_node_list
 from tests.support.fleets import (
     KERNELS,
     NEW,

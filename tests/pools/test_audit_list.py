@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.model.errors import InputError
-from pipeline.pools import fleet_list
-from pipeline.pools.fleet import groups_of
+from pipeline.pools.audit import kubectl
+from pipeline.pools.audit.fleet import groups_of
 from tests.support.fleets import node, node_list
 
 NODE = node("a", os_version="1877.10")
@@ -15,7 +15,7 @@ CLEAN = node_list(NODE)
 
 def read(content):
     content = content.encode() if isinstance(content, str) else content
-    return groups_of(fleet_list.parse_node_list("nodes.json", content))
+    return groups_of(kubectl.parse_node_list("nodes.json", content))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_anything_else_is_refused_with_the_cause(saved, message):
 
 
 def test_a_list_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(fleet_list, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(kubectl, "MAX_BYTES", 1 << 20)
     with pytest.raises(InputError, match="larger than the limit of 1 MiB"):
         read(CLEAN + " " * (1 << 20))
 

@@ -9,8 +9,8 @@ from pipeline.model.digests import Blob
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import File
 from pipeline.model.sbom import driver_component, toolkit_component
-from pipeline.pools.audit_query import Component, PackageQuery
-from pipeline.pools.audit_sboms import Sboms
+from pipeline.pools.audit.query import Component, PackageQuery
+from pipeline.pools.audit.sboms import Sboms
 from tests.support.files import write
 from tests.support.fleets import NEW, OLD, Release, node, node_list
 

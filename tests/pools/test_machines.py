@@ -6,12 +6,12 @@ import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from pipeline import api
-from pipeline.pools.audit import Questions, audit
-from pipeline.pools.fleet import groups_of
-from pipeline.pools.fleet_list import parse_node_list
+from pipeline.pools.audit.auditing import Questions, audit
+from pipeline.pools.audit.fleet import groups_of
+from pipeline.pools.audit.kubectl import parse_node_list
 from pipeline.pools.hardware import Hardware
-from pipeline.pools.report_filter import filter_of
-from pipeline.pools.report_grid import grids_of
+from pipeline.pools.report.filter import filter_of
+from pipeline.pools.report.grid import grids_of
 from tests.support.clusters import A100_POOL, T4_POOL, Output, source_of
 from tests.support.fleets import NEW, Release, node, node_list, on_t4, run
 

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from pipeline.model.targets import built_targets
-from pipeline.pools.fleet_verdict import Grade, verdict_of
 from pipeline.pools.hardware import Hardware
-from pipeline.pools.report import render_html, render_markdown
-from pipeline.pools.report_filter import filter_of
-from pipeline.pools.report_grid import grids_of
+from pipeline.pools.report.filter import filter_of
+from pipeline.pools.report.grid import grids_of
+from pipeline.pools.report.page import render_html, render_markdown
 from pipeline.pools.request import Request
 from pipeline.pools.resolver import fitting_targets
+from pipeline.pools.verdict import Grade, verdict_of
 from tests.support.files import REPOSITORY
 from tests.support.fleets import MARKUP, NEW, Release, eventful, on_t4, run
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from pipeline.pools.report import render_html
+from pipeline.pools.report.page import render_html
 from tests.support.browser import chromium
 from tests.support.fleets import MARKUP, NEW, eventful, large
 

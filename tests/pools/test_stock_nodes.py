@@ -10,11 +10,11 @@ from pipeline.model import sbom
 from pipeline.model.digests import Blob
 from pipeline.model.lock import Pin
 from pipeline.model.manifest import File
-from pipeline.pools.audit import Questions, audit
-from pipeline.pools.audit_query import PackageQuery
-from pipeline.pools.fleet import groups_of
-from pipeline.pools.fleet_list import parse_node_list
-from pipeline.pools.report import render_html, render_markdown
+from pipeline.pools.audit.auditing import Questions, audit
+from pipeline.pools.audit.fleet import groups_of
+from pipeline.pools.audit.kubectl import parse_node_list
+from pipeline.pools.audit.query import PackageQuery
+from pipeline.pools.report.page import render_html, render_markdown
 from pipeline.remote.stores.folder import FolderStore
 from tests.support.clusters import A100_POOL, T4_POOL, Output, manifest_of, source_of
 from tests.support.fleets import (

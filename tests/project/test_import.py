@@ -12,9 +12,9 @@ from pipeline.model.document import parse_document
 from pipeline.model.errors import InputError
 from pipeline.model.lock import Lock
 from pipeline.model.matrix import Matrix
-from pipeline.model.peer_import import import_versions
 from pipeline.model.plan import make_plan
 from pipeline.model.project import Project
+from pipeline.model.versions_yaml.importing import import_versions
 from pipeline.project import shipped
 from pipeline.project.load import load_project
 from tests.support.files import write

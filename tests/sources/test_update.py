@@ -10,9 +10,9 @@ import pytest
 from pipeline.build.graph import Graph
 from pipeline.build.scheduler import with_needs
 from pipeline.cli.update_report import report
-from pipeline.model.changes import Update
 from pipeline.model.errors import HostError
 from pipeline.model.plan import make_plan
+from pipeline.model.update.changes import Update
 from pipeline.project import shipped
 from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.cli.update_summary import MAX_BYTES, summary
-from pipeline.model import lines
-from pipeline.model.changes import NewDriver, NewOs
 from pipeline.model.document import parse_document
 from pipeline.model.errors import InputError
 from pipeline.model.matrix import Matrix
-from pipeline.model.matrix_edit import edited
+from pipeline.model.update import succession
+from pipeline.model.update.changes import NewDriver, NewOs
+from pipeline.model.update.matrix_edit import edited
 from pipeline.project.rewrite import replace_together, snapshot
 
 
@@ -29,7 +29,7 @@ from pipeline.project.rewrite import replace_together, snapshot
     ],
 )
 def test_the_next_number_is_free(version, others, successor):
-    assert lines.next_version(version, {version, *others}) == successor
+    assert succession.next_version(version, {version, *others}) == successor
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_the_next_number_is_free(version, others, successor):
     ],
 )
 def test_a_second_image_of_a_suite_counts_after_a_dash(version, suite, successor):
-    assert lines.version_in_suite(version, suite, {version, "1877.9-r10"}) == successor
+    assert succession.version_in_suite(version, suite, {version, "1877.9-r10"}) == successor
 
 
 def load(content):

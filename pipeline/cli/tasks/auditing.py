@@ -34,9 +34,9 @@ def audit(
     """Say for each pool of a cluster whether the manifest covers it."""
     from pipeline.cli.audit import read_nodes, show_audit
     from pipeline.cli.reader import read_manifest
-    from pipeline.pools import audit as auditing
-    from pipeline.pools.audit_query import PackageQuery
-    from pipeline.pools.fleet import groups_of
+    from pipeline.pools.audit import auditing
+    from pipeline.pools.audit.fleet import groups_of
+    from pipeline.pools.audit.query import PackageQuery
 
     questions = auditing.Questions(
         # An unset shell variable must not pass for a safe upgrade.

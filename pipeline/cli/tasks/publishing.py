@@ -65,7 +65,7 @@ def publish(
     json: bool = False,
 ) -> None:
     """Release the tested pairs in channel preview, or add evidence to those that are out."""
-    from pipeline.cli.publish_writing import Writer
+    from pipeline.cli.publishing.writing import Writer
 
     flags = {"to": to, "key": key, "public_key": public_key, "registry": registry}
     more = {"ami_region": ami_region, "ami_share": ami_share, "private": private}
@@ -89,7 +89,7 @@ def promote(
     json: bool = False,
 ) -> None:
     """Move published pairs from preview to supported, which takes GPU evidence."""
-    from pipeline.cli.publish_writing import Writer
+    from pipeline.cli.publishing.writing import Writer
 
     flags = {"to": to, "key": key, "public_key": public_key}
     writer = Writer.open(Session.open(matrix, "dist", cache), flags, dry_run, json)
@@ -119,7 +119,7 @@ def withdraw(
     json: bool = False,
 ) -> None:
     """Take published pairs out of service. Their files stay until `prune`."""
-    from pipeline.cli.publish_writing import Writer
+    from pipeline.cli.publishing.writing import Writer
 
     flags = {"to": to, "key": key, "public_key": public_key}
     writer = Writer.open(Session.open(matrix, "dist", cache), flags, dry_run, json)
@@ -146,7 +146,7 @@ def prune(
     json: bool = False,
 ) -> None:
     """Remove withdrawn pairs, and the files, tags and AMIs that nothing else needs."""
-    from pipeline.cli.publish_writing import Writer
+    from pipeline.cli.publishing.writing import Writer
 
     session = Session.open(matrix, "dist", cache)
     # A pin on the command line adds to those of the matrix.
@@ -171,7 +171,7 @@ def verify(
     json: bool = False,
 ) -> None:
     """Check a store's signature, and then every file, tag and AMI that it names."""
-    from pipeline.cli.publish_reading import run_verify
+    from pipeline.cli.publishing.reading import run_verify
 
     session = Session.open(matrix, "dist", "")
     exit_with(run_verify(session, from_, public_key or (), registry, channel, skip or (), json))
@@ -198,7 +198,7 @@ def mirror(
     json: bool = False,
 ) -> None:
     """Copy the signed manifest and one channel's artifacts, as for an air gap."""
-    from pipeline.cli.publish_reading import run_mirror
+    from pipeline.cli.publishing.reading import run_mirror
 
     run_mirror(
         Session.open(matrix, "dist", cache),

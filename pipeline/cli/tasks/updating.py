@@ -13,7 +13,7 @@ from pipeline.cli.update_report import report
 from pipeline.cli.update_summary import summary
 from pipeline.host.files import exclusive
 from pipeline.model.lock import Lock
-from pipeline.model.matrix_edit import edited
+from pipeline.model.update.matrix_edit import edited
 from pipeline.project.load import find_matrix
 from pipeline.project.reading import read_bytes, shown
 from pipeline.project.rewrite import replace_together, require_editable, snapshot

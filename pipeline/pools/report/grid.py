@@ -10,7 +10,7 @@ from pipeline.model.manifest import Driver, Evidence, Image, Installer, Manifest
 from pipeline.model.targets import Target, built_targets
 from pipeline.model.versions import os_order
 from pipeline.node.gpus import ModuleType
-from pipeline.pools.fleet_verdict import Grade, failure_of, grade_of, ranked_runs
+from pipeline.pools.verdict import Grade, failure_of, grade_of, ranked_runs
 
 
 @dataclass(frozen=True)

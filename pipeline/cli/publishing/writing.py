@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from pipeline.cli.progress import terminal_progress
-from pipeline.cli.publish_display import show_change
-from pipeline.cli.publish_settings import settings_of
+from pipeline.cli.publishing.display import show_change
+from pipeline.cli.publishing.settings import settings_of
 from pipeline.cli.reader import public_keys
 from pipeline.cli.session import Session
 from pipeline.host.files import expanded
 from pipeline.model.errors import InputError
 from pipeline.model.manifest import Manifest, Subject
-from pipeline.model.publish import PublishSettings
+from pipeline.model.publish_settings import PublishSettings
 from pipeline.model.targets import Target, built_targets, images_of, targets_of
 from pipeline.model.versions import starts_with
-from pipeline.pools.report import render_html
+from pipeline.pools.report.page import render_html
 from pipeline.project.dist import Dist
 from pipeline.project.reading import read_key
 from pipeline.publish import channels

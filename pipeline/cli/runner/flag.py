@@ -25,7 +25,7 @@ def with_runner(body: Callable[..., None]) -> Callable[..., None]:
             body(context, *arguments, **flags)
             return
         # Imported here: the SDK would slow the start of every task.
-        from pipeline.cli.docker_runner import run_in_builder
+        from pipeline.cli.runner.docker_runner import run_in_builder
 
         bound = signature.bind(context, *arguments, **flags)
         bound.apply_defaults()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pipeline.cli.session import Session, with_flags
 from pipeline.host.files import expanded
-from pipeline.model.publish import PublishSettings
+from pipeline.model.publish_settings import PublishSettings
 
 
 def settings_of(session: Session, flags: Mapping[str, object]) -> PublishSettings:

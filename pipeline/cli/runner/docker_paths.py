@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
-from pipeline.cli.runner import Flags
+from pipeline.cli.runner.flag import Flags
 from pipeline.cli.session import Session
 from pipeline.host.files import expanded
 from pipeline.host.handover import Handover

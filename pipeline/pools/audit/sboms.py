@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field, ValidationError
 
 from pipeline.model.manifest import Image, Installer
-from pipeline.pools.audit_query import Component, PackageQuery
+from pipeline.pools.audit.query import Component, PackageQuery
 from pipeline.remote.stores.base import AbsentError, ChangedError, Store
 
 # From the best to the worst.

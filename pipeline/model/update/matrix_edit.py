@@ -4,11 +4,11 @@ import codecs
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipeline.model.changes import NewDriver, NewOs
 from pipeline.model.document import parse_document
 from pipeline.model.errors import InputError
 from pipeline.model.matrix import Matrix
-from pipeline.model.yaml_text import UneditableError, Value, append_row, flow_row, set_value
+from pipeline.model.update.changes import NewDriver, NewOs
+from pipeline.model.update.yaml_text import UneditableError, Value, append_row, flow_row, set_value
 
 # Those that PyYAML reads. Each keeps a byte order mark as a character, and writes it back.
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from pipeline.model.manifest import Manifest
 from pipeline.model.targets import Target
-from pipeline.pools.fleet_verdict import Grade, verdict_of
 from pipeline.pools.hardware import Gpu, Hardware
-from pipeline.pools.report_grid import Tile
+from pipeline.pools.report.grid import Tile
 from pipeline.pools.request import Request
+from pipeline.pools.verdict import Grade, verdict_of
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Support = dict[str, frozenset[tuple[str, str]]]

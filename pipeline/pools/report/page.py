@@ -10,11 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from pipeline.model.manifest import Manifest
+from pipeline.model.markdown import as_markdown, code_span
 from pipeline.model.repository import Repository
-from pipeline.pools.fleet_verdict import Grade
-from pipeline.pools.report_filter import filter_of
-from pipeline.pools.report_grid import Grid, grids_of
-from pipeline.pools.report_markdown import as_markdown, code_span
+from pipeline.pools.report.filter import filter_of
+from pipeline.pools.report.grid import Grid, grids_of
+from pipeline.pools.verdict import Grade
 from pipeline.project import shipped
 
 _FOLDER = shipped.IMAGES / "report"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.model.errors import InputError, suggest
 from pipeline.model.naming import os_tag
-from pipeline.pools.fleet_list import NodeObject
+from pipeline.pools.audit.kubectl import NodeObject
 from pipeline.pools.hardware import Hardware
 from pipeline.pools.labels import DRIVER, GARDEN_LINUX, OS_ID, OS_VERSION_ID, POOL
 from pipeline.pools.request import Request

@@ -9,14 +9,14 @@ from pipeline.model.errors import InputError, suggest
 from pipeline.model.manifest import Channel, Manifest
 from pipeline.model.versions import os_order
 from pipeline.node.gpus import ModuleType
-from pipeline.pools.audit_finding import Finding, Status, rank
-from pipeline.pools.audit_identity import Identity
-from pipeline.pools.audit_nodes import Judge
-from pipeline.pools.audit_packages import Members, PackageReport, package_report
-from pipeline.pools.audit_query import PackageQuery
-from pipeline.pools.audit_sboms import Sboms
+from pipeline.pools.audit.finding import Finding, Status, rank
+from pipeline.pools.audit.fleet import Group
+from pipeline.pools.audit.identity import Identity
+from pipeline.pools.audit.judge import Judge
+from pipeline.pools.audit.packages import Members, PackageReport, package_report
+from pipeline.pools.audit.query import PackageQuery
+from pipeline.pools.audit.sboms import Sboms
 from pipeline.pools.fit import names_of
-from pipeline.pools.fleet import Group
 from pipeline.pools.hardware import Hardware
 from pipeline.remote.stores.base import Store
 

@@ -12,9 +12,9 @@ from pipeline.model.consistency import MAX_PAIRS
 from pipeline.model.document import MAX_BYTES, Document, Place
 from pipeline.model.errors import suggest
 from pipeline.model.matrix import STOCK_FLAVORS
-from pipeline.model.peer_file import Axes, Rule, read_peer_file, releases_of, unused_keys
-from pipeline.model.peer_rules import driver_condition, os_condition
 from pipeline.model.versions import numbers_of
+from pipeline.model.versions_yaml.forms import Axes, Rule, read_peer_file, releases_of, unused_keys
+from pipeline.model.versions_yaml.rules import driver_condition, os_condition
 from pipeline.node.gpus import MODULE_TYPES
 
 Row = Mapping[str, object]

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pipeline.model.manifest import Channel, Image, Installer, Manifest
 from pipeline.model.targets import built_targets, images_of, installers_of
 from pipeline.model.versions import os_order
-from pipeline.pools.audit_identity import Identity
-from pipeline.pools.audit_query import PackageQuery
-from pipeline.pools.audit_sboms import Exposure, Sboms, Sighting, loaded_driver, worst_exposure
-from pipeline.pools.fleet import Group
+from pipeline.pools.audit.fleet import Group
+from pipeline.pools.audit.identity import Identity
+from pipeline.pools.audit.query import PackageQuery
+from pipeline.pools.audit.sboms import Exposure, Sboms, Sighting, loaded_driver, worst_exposure
 
 Members = Sequence[tuple[Group, Identity]]
 

@@ -7,13 +7,13 @@ from datetime import date
 from pipeline.model.manifest import Channel
 from pipeline.model.targets import Target
 from pipeline.model.versions import branch_of, numbers_of, starts_with
-from pipeline.pools.audit_finding import Finding, Status, worst
-from pipeline.pools.audit_identity import Identity
-from pipeline.pools.audit_stock import label_fault
-from pipeline.pools.fleet_verdict import Grade, verdict_of
+from pipeline.pools.audit.finding import Finding, Status, worst
+from pipeline.pools.audit.identity import Identity
+from pipeline.pools.audit.stock import label_fault
 from pipeline.pools.refusal import refusal
 from pipeline.pools.request import Request
 from pipeline.pools.resolver import fitting_targets, resolution_of
+from pipeline.pools.verdict import Grade, verdict_of
 
 
 class Judge:

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from pipeline.cli.display import print_json
 from pipeline.cli.progress import terminal_progress
-from pipeline.cli.publish_display import show_change
-from pipeline.cli.publish_settings import defaults_of
+from pipeline.cli.publishing.display import show_change
+from pipeline.cli.publishing.settings import defaults_of
 from pipeline.cli.reader import public_keys, read_manifest
 from pipeline.cli.session import Session
 from pipeline.model.errors import HostError, InputError, suggest

@@ -14,7 +14,7 @@ from pipeline.host.process import first_error
 from pipeline.host.progress import Progress, activity
 from pipeline.model.digests import digest_of
 from pipeline.model.errors import HostError
-from pipeline.remote.container import started
+from pipeline.remote.docker.container import started
 
 BASE_VARIABLE = "GPUBAKE_BUILDER_BASE"
 DEFAULT_BASE = "debian:13-slim"

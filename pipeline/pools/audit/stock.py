@@ -3,8 +3,8 @@
 from pipeline.model.manifest import Manifest
 from pipeline.model.naming import kernel_label
 from pipeline.model.targets import Target, built_targets
+from pipeline.pools.audit.fleet import Traits
 from pipeline.pools.exporters.garden_linux import profile_version
-from pipeline.pools.fleet import Traits
 from pipeline.pools.labels import OS_VERSION_ID
 
 

@@ -10,10 +10,10 @@ from pipeline.model.manifest import Image, Installer, Manifest, Pair
 from pipeline.model.naming import image_id
 from pipeline.model.targets import Target, built_targets, installers_of
 from pipeline.model.versions import os_order, starts_with
-from pipeline.pools.audit_finding import Finding
-from pipeline.pools.audit_stock import is_its_release, running_on, stock_targets, wanted_tag
+from pipeline.pools.audit.finding import Finding
+from pipeline.pools.audit.fleet import Traits
+from pipeline.pools.audit.stock import is_its_release, running_on, stock_targets, wanted_tag
 from pipeline.pools.cluster import AUTODRIVER
-from pipeline.pools.fleet import Traits
 from pipeline.pools.hardware import Hardware
 
 

@@ -8,16 +8,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
-from pipeline.cli.docker_paths import mounts_for, values_of
 from pipeline.cli.progress import terminal_progress
-from pipeline.cli.runner import VARIABLE, Flags
+from pipeline.cli.runner.docker_paths import mounts_for, values_of
+from pipeline.cli.runner.flag import VARIABLE, Flags
 from pipeline.cli.session import Session
 from pipeline.host import handover
 from pipeline.model.repository import Repository
 from pipeline.project import shipped
-from pipeline.remote import builder
-from pipeline.remote.container import Sink, started
-from pipeline.remote.engine import maps_root_to_user, open_engine
+from pipeline.remote.docker import builder
+from pipeline.remote.docker.container import Sink, started
+from pipeline.remote.docker.engine import maps_root_to_user, open_engine
 from pipeline.remote.registry_login import credentials_for
 
 _SCRIPTS = shipped.IMAGES / "builder"

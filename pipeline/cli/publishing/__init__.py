@@ -1,0 +1,1 @@
+"""What the tasks of a published store do with their flags, and print."""

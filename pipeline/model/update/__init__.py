@@ -1,0 +1,1 @@
+"""What `update` follows, what it found, and how it edits a matrix."""

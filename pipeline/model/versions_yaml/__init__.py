@@ -1,0 +1,1 @@
+"""The matrix file of gardenlinux-nvidia-installer."""

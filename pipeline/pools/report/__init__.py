@@ -1,0 +1,1 @@
+"""The manifest as a page for people."""

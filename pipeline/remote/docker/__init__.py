@@ -1,0 +1,1 @@
+"""The builder container, on the user's Docker engine."""
