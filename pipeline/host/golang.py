@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def go_sandbox(root: Path, write: Mapping[str, Path], *, network: bool) -> Sandb
     }
     settings = Path(os.environ.get("GOENV") or platformdirs.user_config_path("go") / "env")
     read = {"/go.env": settings} if settings.is_file() else {}
-    if certificates := env.get("SSL_CERT_FILE"):
+    # The host's authorities, or those of SSL_CERT_FILE, as for every other download.
+    if certificates := ssl.get_default_verify_paths().cafile:
         read["/certificates.pem"] = Path(certificates)
         env["SSL_CERT_FILE"] = "/certificates.pem"
     return Sandbox(root, read=read, write=write, env=env, network=network)

@@ -1,1 +1,1 @@
-"""AWS: AMIs, instances, staged objects, and who owns them."""
+"""Stores, the shared cache, registries, keys and signatures, the Docker engine, and AWS."""

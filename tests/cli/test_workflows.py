@@ -19,7 +19,7 @@ STACK = REPOSITORY / "images/cloudformation.yaml"
 
 @pytest.mark.slow
 def test_actionlint_passes(gpubake, here, tmp_path):
-    programs = tools.conda("actionlint", "shellcheck", required=True)
+    programs = tools.conda("actionlint", "shellcheck")
     shutil.copytree(REPOSITORY / ".github", tmp_path / ".github")
     (tmp_path / ".git").mkdir()
     assert gpubake("init", "--workflow", "acme/tools@1234e56").code == 0

@@ -62,15 +62,18 @@ class Build:
             subprocess.run(["tar", "-xf", blob(layer["digest"]), "-C", target], check=True)
 
 
-def outputs_of(built, cache, kind):
-    """For each step of this kind, the paths of its outputs in the cache."""
+def cached_steps(built, cache):
     project = load_project(built.folder / "matrix.yaml")
     lock = read_lock(built.folder / "matrix.lock")
     plan = make_plan(project, lock)
-    results = cached_results(with_needs(Graph(project, lock, plan).goals(plan)), cache)
+    return cached_results(with_needs(Graph(project, lock, plan).goals(plan)), cache)
+
+
+def outputs_of(built, cache, kind):
+    """For each step of this kind, the paths of its outputs in the cache."""
     return [
         {name: cache.verified(blob) for name, blob in outputs.items()}
-        for step, outputs in results.items()
+        for step, outputs in cached_steps(built, cache).items()
         if step.kind == kind
     ]
 

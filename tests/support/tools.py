@@ -55,14 +55,12 @@ def debian(*packages):
 
 
 @cache
-def conda(*specs, required=False):
+def conda(*specs):
     """The folder with the programs of these conda-forge packages, such as `cosign=2.5.0`."""
 
     def make(folder):
         if not (client := shutil.which("micromamba") or shutil.which("conda")):
-            (pytest.fail if required else pytest.skip)(
-                f"micromamba is needed for {', '.join(specs)}"
-            )
+            pytest.skip(f"micromamba is needed for {', '.join(specs)}")
         channel = ("--override-channels", "--channel", "conda-forge")
         _run(client, "create", "--yes", "--quiet", "--prefix", folder, *channel, *specs)
 
