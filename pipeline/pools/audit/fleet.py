@@ -10,7 +10,7 @@ from pipeline.model.errors import InputError, suggest
 from pipeline.model.naming import os_tag
 from pipeline.pools.audit.kubectl import NodeObject
 from pipeline.pools.hardware import Hardware
-from pipeline.pools.labels import DRIVER, GARDEN_LINUX, OS_ID, OS_VERSION_ID, POOL
+from pipeline.pools.labels import ACCELERATOR, DRIVER, GARDEN_LINUX, OS_ID, OS_VERSION_ID, POOL
 from pipeline.pools.request import Request
 
 # The first that a node has names its pool.
@@ -26,14 +26,7 @@ POOL_LABELS = (
 )
 _TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 # People and providers write these, and not only for NVIDIA's GPUs.
-_ACCELERATOR_LABELS = (
-    "cloud.google.com/gke-accelerator",
-    "k8s.amazonaws.com/accelerator",
-    "gardener.cloud/accelerator",
-    "kubernetes.azure.com/accelerator",
-    "aliyun.accelerator/nvidia_name",
-    "cluster-api/accelerator",
-)
+_ACCELERATOR_LABELS = tuple(ACCELERATOR.values())
 _FEATURE_LABELS = {"gardener": "worker.gardener.cloud/pool", "kops": "kops.k8s.io/instancegroup"}
 # Node Feature Discovery's. The device id is there only where it was configured to be.
 _PCI_LABEL = re.compile(r"feature\.node\.kubernetes\.io/pci-(030[02]_)?10de(?:_(\w{4}))?\.present")
