@@ -15,11 +15,17 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.real)
-            # One worker smoke-tests while the other boots. Their builds share the cache.
-            is_smoke = "smoked" in item.fixturenames
-            item.add_marker(pytest.mark.xdist_group("smoke" if is_smoke else "boot"))
+            item.add_marker(pytest.mark.xdist_group(_group_of(item)))
     # The quick tests report first.
     items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("full", "real")])
+
+
+def _group_of(item):
+    """A group stays on one worker, so what takes long is set up once. Builds share the cache."""
+    for fixture in ("debian", "smoked"):
+        if fixture in item.fixturenames:
+            return fixture
+    return item.path.stem if item.get_closest_marker("full") else "quickstart"
 
 
 @pytest.fixture(scope="session")

@@ -20,8 +20,8 @@ def test(context: Context, fast: bool = False, full: bool = False, only: str = "
         raise InputError("pass --fast or --full, not both")
     marks = "" if full else "not real and not slow" if fast else "not full"
     os.chdir(shipped.ROOT)
-    # An emulated guest keeps one processor busy. The full tests start several by themselves.
-    workers = () if full or only else ("--numprocesses=2", "--dist=loadgroup")
+    # An emulated guest keeps one processor busy.
+    workers = () if only else ("--numprocesses=2", "--dist=loadgroup")
     os.execv(sys.executable, [sys.executable, "-m", "pytest", "-m", marks, "-k", only, *workers])
 
 
