@@ -20,15 +20,9 @@ def matrix_and_noop(bench: Bench) -> list[Row]:
     locked, out = bench.locked(load_project(path), Lock()), bench.folder / "matrix-dist"
     path.with_suffix(".lock").write_text(locked.lock.render())
     with bench.cold_cache(locked) as cache:
-        command: list[str | Path] = [
-            sys.executable,
-            "-m",
-            "pipeline.cli",
-            "build",
-            "--matrix",
-            path,
-        ]
-        command += ["--out", out, "--cache", cache, "--jobs", str(bench.workspace.slots.count)]
+        command: list[str | Path] = [sys.executable, "-m", "pipeline.cli", "build"]
+        command += ["--matrix", path, "--out", out, "--cache", cache]
+        command += ["--jobs", str(bench.workspace.slots.count)]
 
         def build() -> float:
             return seconds_of(lambda: process.run(command, cwd=shipped.ROOT, timeout=6 * 3600))

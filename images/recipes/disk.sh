@@ -19,7 +19,8 @@ fat_id() {
 }
 
 make_erofs() {
-    mkfs.erofs --quiet -zlz4hc -C65536 -T"$SOURCE_DATE_EPOCH" -U "$uuid" -L "$label" "$file" "$tree"
+    # Level 4 takes under half the time of the default, for 1% more bytes.
+    mkfs.erofs --quiet -zlz4hc,level=4 -C65536 -T"$SOURCE_DATE_EPOCH" -U "$uuid" -L "$label" "$file" "$tree"
     veritysetup format --uuid="$verity_uuid" --salt="${verity_uuid//-/}" \
         --root-hash-file=/work/usr-hash "$file" "$file.verity"
     cmdline+=" gpubake_usr_verity=PARTUUID=$verity_uuid gpubake_usr_hash=$(</work/usr-hash)"
