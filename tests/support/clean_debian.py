@@ -1,4 +1,4 @@
-"""A Debian root with git and sudo alone, which reaches the packages as the host does."""
+"""A Debian root with little but git and sudo, which reaches the packages as the host does."""
 
 import os
 import shutil
