@@ -1,0 +1,57 @@
+"""What the picker tells systemd, and how it starts the installer."""
+
+import os
+import socket
+import sys
+
+import pytest
+
+from pipeline.node.autodriver import installer, service
+from pipeline.node.autodriver.settings import SETTINGS
+from pipeline.node.driver.machine import Machine
+from pipeline.node.smoke import installer as smoke_installer
+from tests.support.fleets import NEW, withdrawn
+from tests.support.pickers import offering
+
+
+def test_the_installer_has_the_mounts_that_smoke_tests_it_under():
+    propagation = ("rprivate", "rslave", "rshared")
+    assert list(installer.MOUNTS) == [
+        (m.inside, m.outside, f"{propagation[m.propagation]}:{'ro' if m.read_only else 'rw'}")
+        for m in smoke_installer._MOUNTS
+    ]
+
+
+@pytest.fixture
+def systemd(monkeypatch, tmp_path):
+    """Returns what the service has told it."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setenv("NOTIFY_SOCKET", f"@{tmp_path.name}-{os.getpid()}")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
+        listener.bind(f"\0{tmp_path.name}-{os.getpid()}")
+        yield lambda: listener.recv(4096, socket.MSG_DONTWAIT).decode()
+
+
+@pytest.mark.parametrize(
+    ("absent", "expected"),
+    [("sys/bus/pci/devices/0000:00:00.0/vendor", "no NVIDIA GPU"), (SETTINGS, "wrote no /etc")],
+)
+def test_with_no_gpu_or_no_settings_it_lets_the_kubelet_start(node, systemd, absent, expected):
+    (node.root / absent).unlink()
+    assert service.main(Machine(node.root)) == 0
+    status, ready = systemd().splitlines()
+    assert (expected in status, ready, node.server.requests) == (True, "READY=1", [])
+
+
+def test_after_an_error_it_tries_again_and_is_not_ready(node, systemd, monkeypatch):
+    def sleep(seconds):
+        if seconds == 5:
+            node.publish(offering(NEW, changes={NEW: withdrawn("one\nREADY=1")}))
+        else:
+            sys.exit()
+
+    monkeypatch.setattr("pipeline.node.autodriver.service.time.sleep", sleep)
+    with pytest.raises(SystemExit):
+        service.main(Machine(node.root))
+    (first,), (second,) = systemd().splitlines(), systemd().splitlines()
+    assert ("HTTP 404" in first, "is withdrawn" in second) == (True, True)
