@@ -127,16 +127,11 @@ def withdraw(
     successor: str | None,
     now: datetime,
 ) -> Manifest:
-    """A pair that is withdrawn already takes the new words, and keeps its date."""
+    new = Withdrawal(reason=reason, successor=successor, time=now, covers=tuple(covers))
 
     def withdrawn(target: Target) -> Pair:
         old = target.pair.withdrawal
-        withdrawal = Withdrawal(
-            reason=reason,
-            successor=successor,
-            time=old.time if old else now,
-            covers=tuple(sorted({*covers, *(old.covers if old else ())})),
-        )
+        withdrawal = _withdrawn_again(old, new) if old else new
         return target.pair.model_copy(update={"channel": "deprecated", "withdrawal": withdrawal})
 
     after = _changed(manifest, chosen, withdrawn)
@@ -174,6 +169,19 @@ def branch_tags(manifest: Manifest) -> dict[str, Installer]:
     serving = (target for target in built_targets(manifest) if target.is_in("preview"))
     installers = (target.installer for target in sorted(serving, key=rank))
     return {naming.installer_tag(branch_of(i.driver), 1, i.kernel, i.os_tag): i for i in installers}
+
+
+def _withdrawn_again(old: Withdrawal, new: Withdrawal) -> Withdrawal:
+    """The same withdrawal again is a correction. Another must not hide why the first was made."""
+    if old.covers == new.covers and "; " not in old.reason:
+        return new.model_copy(update={"time": old.time})
+    is_listed = f"; {new.reason}; " in f"; {old.reason}; "
+    return Withdrawal(
+        reason=old.reason if is_listed else f"{old.reason}; {new.reason}",
+        successor=new.successor or old.successor,
+        time=old.time,
+        covers=tuple(sorted({*old.covers, *new.covers})),
+    )
 
 
 def _raised(

@@ -104,6 +104,30 @@ def test_restoring_an_os_version_leaves_a_withdrawn_driver_out(run, dist, store)
     assert [pair["channel"] for pair in published(store)["pairs"]] == ["preview"] * 2
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "reason", "successor"),
+    [
+        (OS, OS, "Xid", None),
+        (OS, ("--driver", "550.1"), "CVE; Xid", "13.2.0"),
+        (OS, (*OS, "--driver", "550.1"), "CVE; Xid", "13.2.0"),
+        ((*OS, "--driver", "550.1"), OS, "CVE; Xid", "13.2.0"),
+        ((*OS, "--driver", "550.1"), (*OS, "--driver", "550.1"), "Xid", None),
+    ],
+)
+def test_a_second_withdrawal_corrects_the_same_one_and_adds_to_another(
+    run, dist, store, first, second, reason, successor
+):
+    built(dist, (("13.1.0", KERNEL), ("13.2.0", KERNEL)), ("550.1", "550.2"))
+    run("publish")
+    run("withdraw", *first, "--reason", "CVE", "--successor", "13.2.0")
+    run("withdraw", *second, "--reason", "Xid")
+    once = published(store)
+    run("withdraw", *second, "--reason", "Xid")
+    withdrawal = once["pairs"][0]["withdrawal"]
+    assert (withdrawal["reason"], withdrawal["successor"]) == (reason, successor)
+    assert published(store) == once
+
+
 def test_a_pair_that_has_failed_is_restored_only_with_a_reason(run, dist, store):
     built(dist)
     run("publish")
