@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(items):
         if Path(__file__).parent in item.path.parents:
             item.add_marker(pytest.mark.real)
             item.add_marker(pytest.mark.xdist_group(_group_of(item)))
-    # The quick tests report first.
+    # In a single process the quick tests report first. xdist starts with the largest groups.
     items.sort(key=lambda item: [bool(item.get_closest_marker(m)) for m in ("full", "real")])
 
 
