@@ -84,6 +84,10 @@ class Image(Artifact):
     kernel: str
     toolkit: str
     containerd: str
+    # The version of each program that came from outside apt, by name.
+    components: dict[str, str] = omit_if_empty({})
+    # The cluster versions that it can join, as a range such as ">=1.34,<1.38".
+    kubernetes: str | None = omit_if_empty()
     file: StorePath
     sha256: Sha256
     size: int
@@ -265,6 +269,8 @@ class Pair(ManifestEntry):
     log: str | None = None
     evidence: tuple[Evidence, ...] = ()
     evidence_file: File | None = omit_if_empty()
+    # The runs of `smoke --on cluster`. They are kept apart, as they say nothing of the driver.
+    cluster_evidence: tuple[Evidence, ...] = omit_if_empty(())
     channel: Channel | LaterName | None = omit_if_empty()
     overrides: tuple[Override, ...] = omit_if_empty(())
     withdrawal: Withdrawal | None = omit_if_empty()
