@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pipeline.errors import InputError, suggest
 from pipeline.formats.manifest import (
     CHANNELS,
+    CLUSTER,
     Channel,
     Driver,
     Evidence,
@@ -74,12 +75,36 @@ class BuiltPair:
             for run in self.pair.known_evidence
             if (run.image_digest, run.installer_digest) == digests
         ]
-        # A test that could not be run says nothing, so it sorts first and hides no real result.
-        runs.sort(key=lambda run: (run.result != "not-run", run.checks_version, run.time))
+        runs.sort(key=_weight_of)
         last_by_test = {}
         for run in runs:
             last_by_test[run.level, run.module_type, run.gpu_model, run.instance_type] = run
         return list(last_by_test.values())
+
+    def last_cluster_run(self) -> Evidence | None:
+        """Return the last test in a cluster that was made with this pair's current digests."""
+        runs = [
+            run
+            for run in self.pair.cluster_evidence
+            if run.level == CLUSTER and (run.image_digest, run.installer_digest) == self.digests
+        ]
+        return max(runs, key=_weight_of, default=None)
+
+    @property
+    def cluster_failure(self) -> Evidence | None:
+        """The last test in a cluster, if it failed."""
+        run = self.last_cluster_run()
+        return run if run and run.result == "failed" else None
+
+    @property
+    def cluster_result(self) -> str | None:
+        """The result of the last test in a cluster.
+
+        Without one it is `untested` for an image with a kubelet, and None for other nodes.
+        """
+        if run := self.last_cluster_run():
+            return run.result
+        return "untested" if self.image and self.image.has_kubelet else None
 
     def has_driver(self, driver: str) -> bool:
         """Whether `driver` matches: a branch, a full version, or a revision (550.163.01-r2)."""
@@ -101,6 +126,11 @@ class BuiltPair:
             return False
         own = self.pair.known_channel
         return own is None or CHANNELS.index(own) >= CHANNELS.index(channel)
+
+
+def _weight_of(run: Evidence) -> tuple[object, ...]:
+    """A test that could not be run says nothing, so it sorts first and hides no real result."""
+    return run.result != "not-run", run.checks_version, run.time
 
 
 def built_pairs(manifest: Manifest) -> list[BuiltPair]:

@@ -18,6 +18,8 @@ Channel = Literal["preview", "supported", "deprecated"]
 CHANNELS = cast(tuple[Channel, ...], node_release.CHANNELS)
 Level = Literal["static", "vm", "gpu"]
 LEVELS: tuple[Level, ...] = ("static", "vm", "gpu")
+# The level of the runs in `cluster_evidence`. It is neither above nor below the others.
+CLUSTER = "cluster"
 # A channel or an evidence level that a later release adds. Readers skip it, and writers keep it.
 LaterName = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9-]{0,62}$")]
 Subject = Literal["os", "driver"]
@@ -100,6 +102,11 @@ class Image(Artifact):
     @property
     def digest(self) -> str:
         return f"sha256:{self.sha256}"
+
+    @property
+    def has_kubelet(self) -> bool:
+        """Whether gpubake put a kubelet in. Of one from a user's own feature it knows nothing."""
+        return "kubelet" in self.components
 
 
 class Guest(Image):
@@ -193,7 +200,7 @@ class Evidence(ManifestEntry):
         """What identifies the test. Of two runs with the same key, one replaces the other."""
         subject = (self.image_digest, self.installer_digest, self.module_type)
         key = (self.level, *subject, self.gpu_model, self.instance_type, self.checks_version)
-        if self.level in LEVELS:
+        if self.level in (*LEVELS, CLUSTER):
             return key
         # Nothing says what tells two runs of a later level apart, so none may replace another.
         return (*key, self.time, self.result, json.dumps(self.model_extra, sort_keys=True))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pipeline.formats.manifest import Evidence, Manifest, Pair
+from pipeline.formats.manifest import CLUSTER, Evidence, Manifest, Pair
 
 
 def merge(
@@ -56,6 +56,9 @@ def with_runs(manifest: Manifest, runs: Iterable[Evidence]) -> Manifest:
         static = [evidence for evidence in pair.evidence if evidence.level == "static"]
         node = pair.kernel_digest or digests.get(pair.image, "")
         own = by_digests[node, digests.get(pair.installer, "")]
-        return pair.model_copy(update={"evidence": (*static, *own)})
+        in_cluster = tuple(run for run in own if run.level == CLUSTER)
+        others = tuple(run for run in own if run.level != CLUSTER)
+        update = {"evidence": (*static, *others), "cluster_evidence": in_cluster}
+        return pair.model_copy(update=update)
 
     return manifest.model_copy(update={"pairs": tuple(map(with_own_runs, manifest.pairs))})

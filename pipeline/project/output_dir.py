@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from pipeline.errors import InputError
 from pipeline.formats.digests import Blob, digest_of
-from pipeline.formats.manifest import Evidence, Installer, Manifest
+from pipeline.formats.manifest import CLUSTER, Evidence, Installer, Manifest
 from pipeline.host.files import file_lock, write_file
 from pipeline.project.carry_over import with_runs
 from pipeline.stores import layout
@@ -40,6 +40,8 @@ class OutputDir:
         self.manifest_path = folder / "manifest.json"
         # Runs cost time and money, so they are kept apart from the manifest that a build rewrites.
         self._runs = folder / "evidence"
+        # The first release takes a run of a level that it does not know for a damaged file.
+        self._cluster_runs = self._runs / CLUSTER
 
     def read_manifest(self) -> Manifest | None:
         """Return the manifest, or None if nothing has been built here."""
@@ -67,7 +69,7 @@ class OutputDir:
     def runs(self) -> list[Evidence]:
         """Return the evidence of every test run that was recorded here."""
         runs = []
-        for path in sorted(self._runs.glob("*.json")):
+        for path in sorted([*self._runs.glob("*.json"), *self._cluster_runs.glob("*.json")]):
             try:
                 runs.append(Evidence.model_validate_json(path.read_bytes()))
             except ValidationError:
@@ -106,4 +108,5 @@ class OutputDir:
         earlier[new.key] = new
 
     def _path_of(self, evidence: Evidence) -> Path:
-        return self._runs / f"{digest_of(evidence.key)}.json"
+        folder = self._cluster_runs if evidence.level == CLUSTER else self._runs
+        return folder / f"{digest_of(evidence.key)}.json"

@@ -10,6 +10,7 @@ from pipeline.formats import naming
 from pipeline.formats.built_pairs import BuiltPair, built_pairs
 from pipeline.formats.manifest import (
     CHANNELS,
+    CLUSTER,
     Channel,
     Ground,
     Installer,
@@ -39,7 +40,8 @@ class WithdrawalConflict:
 def shortfalls(built: BuiltPair, channel: Channel) -> list[Shortfall]:
     """Return the tests that a channel needs, and that the pair lacks or has failed.
 
-    A failure on one GPU outweighs a pass on another.
+    A failure on one GPU outweighs a pass on another. No channel needs a test in a cluster, but
+    none takes a pair that has failed one.
     """
     levels: list[Literal["vm", "gpu"]] = ["vm", "gpu"] if channel == "supported" else ["vm"]
     finished = [run for run in built.last_runs() if run.result != "not-run"]
@@ -54,6 +56,8 @@ def shortfalls(built: BuiltPair, channel: Channel) -> list[Shortfall]:
                 Shortfall(level=level, module_type=kind, result="failed", instance_type=place)
                 for place in failed_on
             ]
+    if failure := built.cluster_failure:
+        result.append(Shortfall(level=CLUSTER, module_type=failure.module_type, result="failed"))
     return result
 
 
@@ -267,6 +271,8 @@ def branch_tags_among(manifest: Manifest, installers: Iterable[Installer]) -> di
 
 def _describe(shortfall: Shortfall) -> str:
     """Put a shortfall in words. Overrides store this text, so it must not change."""
+    if shortfall.level == CLUSTER:
+        return "the node failed its cluster test"
     if shortfall.result == "missing":
         return f"no {shortfall.level} evidence for the {shortfall.module_type} modules"
     place = f" on {shortfall.instance_type}" if shortfall.instance_type else ""
@@ -294,6 +300,8 @@ def _move_up(
             rejected.append(f"\n    {built}: {missing}")
     if rejected and not override:
         smoke = "smoke --on ec2" if channel == "supported" else "smoke"
+        if any(built.cluster_failure for built in pairs):
+            smoke = "smoke --on cluster"
         raise BuildError(
             f"nothing was promoted:{''.join(rejected)}",
             f"Run `gpubake {smoke}`, then `gpubake publish` to add its evidence. Or pass "

@@ -21,6 +21,14 @@ from pipeline.publish.channels import (
     withdrawals,
 )
 
+# The fields of a build's pair that do not go to a store as they are.
+_NOT_PUBLISHED: dict[str, object] = {
+    "guest": None,
+    "log": None,
+    "evidence": (),
+    "cluster_evidence": (),
+}
+
 
 @dataclass(frozen=True)
 class Admission:
@@ -47,17 +55,15 @@ def admit(
     for candidate in chosen:
         built = _with_shared_evidence(candidate, earlier.values())
         if old := earlier.get(built.ids):
-            evidence = _merge_evidence(old.pair.evidence, built.pair.evidence)
-            pair = old.pair.model_copy(update={"evidence": evidence})
+            pair = _with_runs_of(built.pair, old.pair)
         else:
             conflict = withdrawal_conflict(built, withdrawn)
             problem = reason_to_reject(built, "preview", conflict)
             if problem and not override:
                 rejected.append((built, problem))
                 continue
-            evidence = _merge_evidence((), built.pair.evidence)
             pair = enter_channel(built, "preview", override, now, conflict)
-            pair = pair.model_copy(update={"evidence": evidence, "log": None, "guest": None})
+            pair = _with_runs_of(built.pair, pair.model_copy(update=_NOT_PUBLISHED))
         accepted.append(BuiltPair(pair, built.image, built.installer, built.driver))
     return Admission(accepted, rejected)
 
@@ -105,7 +111,7 @@ def _unfilled_gaps(
     published: Manifest, new_gaps: Iterable[Pair], released: Sequence[Pair]
 ) -> list[Pair]:
     """Return the newest gap of each cell that has no released pair."""
-    no_artifacts = {"image": None, "guest": None, "installer": None, "log": None, "evidence": ()}
+    no_artifacts = _NOT_PUBLISHED | {"image": None, "installer": None}
     gaps = {pair.cell: pair for pair in published.pairs if not pair.channel}
     for pair in new_gaps:
         gaps[pair.cell] = pair.model_copy(update=no_artifacts)
@@ -132,6 +138,13 @@ def _with_shared_evidence(built: BuiltPair, published: Iterable[BuiltPair]) -> B
         return built
     evidence = _merge_evidence((), (*shared, *built.pair.evidence))
     return replace(built, pair=built.pair.model_copy(update={"evidence": evidence}))
+
+
+def _with_runs_of(built: Pair, published: Pair) -> Pair:
+    """Return the published pair, with the runs of the built one added to its own."""
+    evidence = _merge_evidence(published.evidence, built.evidence)
+    in_cluster = _merge_evidence(published.cluster_evidence, built.cluster_evidence)
+    return published.model_copy(update={"evidence": evidence, "cluster_evidence": in_cluster})
 
 
 def _merge_evidence(old: Sequence[Evidence], new: Sequence[Evidence]) -> tuple[Evidence, ...]:

@@ -265,13 +265,17 @@ class Release:
 
 
 def _gaps_for_failed_tests(rejected: Sequence[tuple[BuiltPair, str]]) -> list[Pair]:
-    """Return a gap, with the reason, for each pair that failed in a VM. Untested ones get none."""
-    return [
-        built.pair.model_copy(update={"status": "failed", "reason": f"{reason}: {run.reason}"})
-        for built, reason in rejected
-        for run in built.pair.evidence
-        if run.level == "vm" and run.result == "failed"
-    ]
+    """Return a gap, with the reason, for each pair that failed in a VM or in a cluster.
+
+    Untested ones get none.
+    """
+    gaps = []
+    for built, reason in rejected:
+        in_vm = [run for run in built.pair.evidence if run.level == "vm" and run.result == "failed"]
+        if failure := in_vm[-1] if in_vm else built.cluster_failure:
+            update = {"status": "failed", "reason": f"{reason}: {failure.reason}"}
+            gaps.append(built.pair.model_copy(update=update))
+    return gaps
 
 
 def _replace_entries(entries: Sequence[A], new: Sequence[A]) -> tuple[A, ...]:

@@ -15,7 +15,7 @@ from pipeline.formats.manifest import Manifest
 from pipeline.formats.versions import VersionRange
 from pipeline.project.features.model import names_in
 from pipeline.report.grid import Tile
-from pipeline.resolve.assessment import EvidenceGrade, assess
+from pipeline.resolve.assessment import EvidenceGrade, assess, describe_cluster_failure
 from pipeline.resolve.evidence import tested_on
 from pipeline.resolve.fit import AUTODRIVER
 from pipeline.resolve.hardware import Gpu, Hardware
@@ -190,7 +190,8 @@ def _profile_of(tile: Tile, built: BuiltPair, hardware: Hardware) -> Hashable:
     kernels = tuple(VersionRange.parse(text).contains(installer.kernel) for text in ranges)
     omitted = tuple(row.pci_id for row in built.driver.gpus if installer.id in row.absent_from)
     picks_at_boot = AUTODRIVER in names_in(built.pair.flavor)
-    return *parts, signers, kernels, omitted, picks_at_boot, tile.grade, repr(runs)
+    tests = (tile.grade, repr(runs), describe_cluster_failure(built))
+    return *parts, signers, kernels, omitted, picks_at_boot, *tests
 
 
 def _verdict_of(built: BuiltPair, request: NodeRequirements) -> tuple[EvidenceGrade, str | None]:

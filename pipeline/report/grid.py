@@ -10,7 +10,13 @@ from pipeline.formats.built_pairs import BuiltPair, built_pairs
 from pipeline.formats.manifest import Driver, Evidence, Image, Manifest, Pair
 from pipeline.formats.versions import os_order
 from pipeline.node.gpus import ModuleType
-from pipeline.resolve.assessment import EvidenceGrade, describe_failure, grade_of, ranked_runs
+from pipeline.resolve.assessment import (
+    EvidenceGrade,
+    describe_cluster_failure,
+    describe_failure,
+    grade_of,
+    ranked_runs,
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +40,20 @@ class Tile:
         if self.pair.withdrawal:
             return EvidenceGrade.WITHDRAWN
         if self.built_pair:
-            return grade_of(self.runs)
+            return EvidenceGrade.BROKEN if self.built_pair.cluster_failure else grade_of(self.runs)
         return EvidenceGrade.EXCLUDED if self.pair.status == "excluded" else EvidenceGrade.FAILED
+
+    @property
+    def cluster_run(self) -> Evidence | None:
+        return self.built_pair.last_cluster_run() if self.built_pair else None
+
+    @property
+    def cluster_note(self) -> str | None:
+        """Whether an image with a kubelet has joined a cluster. A failure is in `reason`."""
+        result = self.built_pair.cluster_result if self.built_pair else None
+        if result in (None, "failed"):
+            return None
+        return "joined a cluster" if result == "passed" else "not tested in a cluster"
 
     @property
     def modules(self) -> dict[ModuleType, EvidenceGrade]:
@@ -59,7 +77,7 @@ class Tile:
             return self.pair.withdrawal.reason
         if not self.built_pair:
             return self.pair.reason or "The manifest gives no reason."
-        return describe_failure(self.runs)
+        return describe_failure(self.runs) or describe_cluster_failure(self.built_pair)
 
 
 @dataclass(frozen=True)

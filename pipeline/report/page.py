@@ -81,7 +81,11 @@ def _template_variables(
     counts[EvidenceGrade.ABSENT] = sum(
         not cell for grid in grids for row in grid.rows for cell in row.cells
     )
-    times = [run.time for pair in manifest.pairs for run in pair.known_evidence]
+    times = [
+        run.time
+        for pair in manifest.pairs
+        for run in (*pair.known_evidence, *pair.cluster_evidence)
+    ]
     as_of = manifest.time or max(times, default=None)
     return {
         "manifest": manifest,

@@ -69,7 +69,7 @@ def assess(built: BuiltPair, request: NodeRequirements) -> Assessment:
 
     runs = [run for run in ranked_runs(built) if run.module_type == module_type]
     evidence = PairEvidence(runs, request.hardware)
-    if failure := describe_failure(evidence.failures_near(gpus)):
+    if failure := describe_failure(evidence.failures_near(gpus)) or describe_cluster_failure(built):
         return Assessment(EvidenceGrade.BROKEN, failure)
     if cause := request.obstacle(built):
         return Assessment(EvidenceGrade.MISFIT, f"{driver} {cause}")
@@ -118,6 +118,14 @@ def describe_failure(runs: Sequence[Evidence]) -> str | None:
     alike = [run for run in failed if _test_and_cause_of(run) == (test, cause)]
     module_types = dict.fromkeys(run.module_type for run in alike)
     return f"the {test} failed with the {' and '.join(module_types)} modules: {cause}"
+
+
+def describe_cluster_failure(built: BuiltPair) -> str | None:
+    """Describe the pair's last test in a cluster, if it failed."""
+    if not built.cluster_failure:
+        return None
+    test, cause = _test_and_cause_of(built.cluster_failure)
+    return f"the {test} failed: {cause}"
 
 
 def _test_and_cause_of(run: Evidence) -> tuple[str, str]:

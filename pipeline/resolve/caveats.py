@@ -27,6 +27,7 @@ def caveats_of(
         yield problem
     yield from fault_caveats(built, request)
     yield from failure_caveats(built, evidence.failures())
+    yield from cluster_caveats(built)
     # Under the operator, `pools` writes the setting itself.
     if (unlisted := unlisted_gpus(built, request.all_gpus)) and not request.under_operator:
         setting = ",".join(f"{gpu.pci_id}={module_type}" for gpu in unlisted)
@@ -58,6 +59,14 @@ def failure_caveats(built: BuiltPair, failures: Iterable[Evidence]) -> Iterator[
     for run in failures:
         where = f" on {run.instance_type}" if run.instance_type else ""
         yield f"{built} failed its {run.level} test{where}: {run.reason or 'no reason given'}"
+
+
+def cluster_caveats(built: BuiltPair) -> Iterator[str]:
+    """Warn of an image with a kubelet that has not been seen to join a cluster."""
+    if failure := built.cluster_failure:
+        yield from failure_caveats(built, [failure])
+    elif built.cluster_result in ("untested", "not-run"):
+        yield f"{built} has not been seen to join a cluster; run `gpubake smoke --on cluster`"
 
 
 def driver_root_caveat(built: BuiltPair) -> str | None:

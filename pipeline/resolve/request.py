@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import Cloud, fabric_gap
-from pipeline.formats.manifest import Channel, Evidence, Pair
+from pipeline.formats.manifest import CLUSTER, Channel, Evidence, Pair
 from pipeline.formats.versions import VersionRange
 from pipeline.project.features.model import names_in
 from pipeline.resolve.branches import known_cuda_level
@@ -38,7 +38,7 @@ class NodeRequirements:
     mig: MigUse | None = None
     needs_device_plugin: bool = False
     under_operator: bool = False
-    # If False, a pair that failed in a VM still fits, as the last resort.
+    # If False, a pair that failed in a VM or in a cluster still fits, as the last resort.
     rejects_vm_failure: bool = False
     hardware: Hardware = field(default_factory=Hardware.shipped, compare=False, repr=False)
 
@@ -92,6 +92,7 @@ class NodeRequirements:
             or self.boot_obstacle(built)
             or self.toolkit_obstacle(built)
             or self.vm_obstacle(built)
+            or self.cluster_obstacle(built)
         )
 
     def doubt(self, built: BuiltPair) -> str | None:
@@ -161,6 +162,16 @@ class NodeRequirements:
         if any(override.time >= run.time for override in built.pair.overrides):
             return None
         return f"failed its vm test on {built.pair.node}: {_reason_of(run)}"
+
+    def cluster_obstacle(self, built: BuiltPair) -> str | None:
+        """Name a failed test in a cluster, unless someone has overridden that failure since."""
+        run = built.cluster_failure
+        if not run or not self.rejects_vm_failure:
+            return None
+        later = (override for override in built.pair.overrides if override.time >= run.time)
+        if any(each.level == CLUSTER for override in later for each in override.shortfalls):
+            return None
+        return f"failed its cluster test on {built.pair.node}: {_reason_of(run)}"
 
     def fabric_gap(self, built: BuiltPair) -> str | None:
         """Say what the installer lacks if the machine turns out to have NVSwitches."""

@@ -62,7 +62,7 @@ def resolution_of(
 def _rank(built: BuiltPair, request: NodeRequirements) -> tuple[object, ...]:
     """Return a sort key, in which higher is better and each line outweighs all below it.
 
-    A self-picking node ranks in the same way.
+    A self-picking node ranks in the same way, but does not read the tests in a cluster.
     """
     evidence = request.evidence_for(built)
     assert evidence, "only a pair that fits is ranked"
@@ -70,6 +70,7 @@ def _rank(built: BuiltPair, request: NodeRequirements) -> tuple[object, ...]:
     return (
         not built.pair.withdrawal,
         request.is_native(built.pair),
+        not built.cluster_failure,
         not evidence.failures_near(request.all_gpus),
         not (built.image and device_plugin_problem(built.image.toolkit)),
         not request.fabric_gap(built),

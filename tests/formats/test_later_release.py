@@ -35,10 +35,10 @@ def rewrite(gpubake, here):
     return change
 
 
-def add_cluster_runs(manifest, result="passed"):
+def add_soak_runs(manifest, result="passed"):
     """Two runs that differ only in a field that this release does not know."""
     for pair in manifest["pairs"]:
-        run = pair["evidence"][0] | {"level": "cluster", "result": result, "gpu_model": "T4"}
+        run = pair["evidence"][0] | {"level": "soak", "result": result, "gpu_model": "T4"}
         pair["evidence"] += [run | {"consumer": name} for name in ("kops", "gardener")]
 
 
@@ -47,7 +47,7 @@ def move_newest_to_canary(manifest):
 
 
 def test_the_schema_takes_them(rewrite):
-    manifest = rewrite(add_cluster_runs)
+    manifest = rewrite(add_soak_runs)
     move_newest_to_canary(manifest)
     jsonschema.validate(manifest, json_schema())
 
@@ -61,7 +61,7 @@ def test_an_unknown_level_changes_no_answer(gpubake, here, rewrite, result):
     before = [gpubake(*question) for question in questions]
     assert [answer.code for answer in before] == [0, 0, 1]
 
-    rewrite(lambda manifest: add_cluster_runs(manifest, result))
+    rewrite(lambda manifest: add_soak_runs(manifest, result))
     assert [gpubake(*question) for question in questions] == before
     assert gpubake("report", "--to=report.md", *READER).code == 0
 
@@ -78,7 +78,7 @@ def test_a_pair_in_an_unknown_channel_is_never_served(gpubake, rewrite):
 
 def test_writers_keep_them(gpubake, here, rewrite):
     def add_both(manifest):
-        add_cluster_runs(manifest)
+        add_soak_runs(manifest)
         move_newest_to_canary(manifest)
 
     later = rewrite(add_both)["pairs"][-1]

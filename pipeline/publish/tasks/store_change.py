@@ -37,6 +37,7 @@ class StoreChange(JsonResult):
                 "note": noted.note,
                 "os_version": noted.built_pair.pair.os_version,
                 "flavor": noted.built_pair.pair.flavor,
+                "cluster": noted.built_pair.cluster_result,
             }
             for noted in self.pairs
         ]
@@ -49,12 +50,7 @@ class StoreChange(JsonResult):
 
     def describe(self) -> Printout:
         if self.pairs:
-            channels = self._channels()
-            rows = [
-                (*noted.built_pair.ids, channels.get(noted.built_pair.ids), noted.note)
-                for noted in self.pairs
-            ]
-            yield TextTable(("IMAGE", "INSTALLER", "CHANNEL", "NOTE"), rows)
+            yield self._pair_table()
             yield BLANK_LINE
         actions = self._distinct_actions()
         if not actions:
@@ -70,6 +66,23 @@ class StoreChange(JsonResult):
                 f"{_megabytes(actions, 'upload'):.0f} MB uploaded, "
                 f"{_megabytes(actions, 'delete'):.0f} MB deleted"
             )
+
+    def _pair_table(self) -> TextTable:
+        """Return the table of pairs. It has the column CLUSTER only if an image has a kubelet."""
+        channels = self._channels()
+        rows = [
+            {
+                "IMAGE": noted.built_pair.pair.node,
+                "INSTALLER": noted.built_pair.installer.id,
+                "CHANNEL": channels.get(noted.built_pair.ids),
+                "CLUSTER": noted.built_pair.cluster_result,
+                "NOTE": noted.note,
+            }
+            for noted in self.pairs
+        ]
+        has_cluster = any(row["CLUSTER"] for row in rows)
+        titles = [title for title in rows[0] if title != "CLUSTER" or has_cluster]
+        return TextTable(titles, [[row[title] for title in titles] for row in rows])
 
     def _channels(self) -> dict[tuple[str | None, str | None], str | None]:
         """Return each pair's channel by its ids. The pairs in `pairs` may predate the change."""

@@ -5,13 +5,14 @@ and its failed checks.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import ValidationError
 
 from pipeline.errors import BuildError
 from pipeline.formats.manifest import Evidence, File, Manifest, ManifestEntry, Pair
+from pipeline.formats.user_file.fields import omit_if_empty
 from pipeline.publish.transfer.uploader import Uploader, in_parallel
 from pipeline.stores import layout
 from pipeline.stores.base import WritableStore
@@ -22,6 +23,7 @@ CheckTexts = Mapping[tuple[str, str | None], bytes]
 
 class EvidenceFile(ManifestEntry):
     evidence: tuple[Evidence, ...]
+    cluster_evidence: tuple[Evidence, ...] = omit_if_empty(())
 
 
 def split_off_check_texts(built: Manifest) -> tuple[Manifest, CheckTexts]:
@@ -29,7 +31,7 @@ def split_off_check_texts(built: Manifest) -> tuple[Manifest, CheckTexts]:
 
     As objects, the checks of a large build take ten times the memory of their text.
     """
-    texts = {pair.ids: _render(pair.evidence) for pair in built.pairs}
+    texts = {pair.ids: _render(pair.evidence, pair.cluster_evidence) for pair in built.pairs}
     pairs = tuple(_without_passed_checks(pair) for pair in built.pairs)
     return built.model_copy(update={"pairs": pairs}), texts
 
@@ -73,11 +75,12 @@ class EvidenceFileWriter:
 
     def _write_file(self, pair: Pair) -> Pair:
         slim = _without_passed_checks(pair)
-        if not any(run.checks_omitted for run in slim.evidence):
+        if not any(run.checks_omitted for run in _runs_in(slim)):
             return pair.model_copy(update={"evidence_file": None})
         full_runs = list(self._full_runs(pair))
-        restored = [_with_all_checks(run, full_runs) for run in pair.evidence]
-        content = _render(run for run in restored if run)
+        content = _render(
+            _restored(pair.evidence, full_runs), _restored(pair.cluster_evidence, full_runs)
+        )
         file = layout.evidence_file(self._uploader.blob_source.add(content))
         self._uploader.upload_file(self._store, file)
         return slim.model_copy(update={"evidence_file": file})
@@ -85,10 +88,10 @@ class EvidenceFileWriter:
     def _full_runs(self, pair: Pair) -> Iterator[Evidence]:
         """Yield the runs, with all their checks, that the build and the store have for a pair."""
         if content := self._built_texts.get(pair.ids):
-            yield from EvidenceFile.model_validate_json(content).evidence
+            yield from _runs_in(EvidenceFile.model_validate_json(content))
         for file in self._published_files(pair):
             with suppress(BuildError, ValidationError):
-                yield from EvidenceFile.model_validate_json(self._store.document(file)).evidence
+                yield from _runs_in(EvidenceFile.model_validate_json(self._store.document(file)))
 
     def _published_files(self, pair: Pair) -> Iterable[File]:
         if not pair.image:
@@ -98,11 +101,21 @@ class EvidenceFileWriter:
 
 def has_passed_checks(pair: Pair) -> bool:
     """Return whether the pair still carries the text of a passed check."""
-    return any(check.result == "passed" for run in pair.evidence for check in run.checks)
+    return any(check.result == "passed" for run in _runs_in(pair) for check in run.checks)
 
 
-def _render(runs: Iterable[Evidence]) -> bytes:
-    return EvidenceFile(evidence=tuple(runs)).model_dump_json().encode()
+def _runs_in(holder: Pair | EvidenceFile) -> tuple[Evidence, ...]:
+    return *holder.evidence, *holder.cluster_evidence
+
+
+def _render(runs: tuple[Evidence, ...], cluster_runs: tuple[Evidence, ...]) -> bytes:
+    return EvidenceFile(evidence=runs, cluster_evidence=cluster_runs).model_dump_json().encode()
+
+
+def _restored(runs: Iterable[Evidence], full_runs: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    """Return those of the runs whose checks can all be put back."""
+    restored = (_with_all_checks(run, full_runs) for run in runs)
+    return tuple(run for run in restored if run)
 
 
 def _with_all_checks(run: Evidence, full_runs: Iterable[Evidence]) -> Evidence | None:
@@ -123,9 +136,15 @@ def _with_all_checks(run: Evidence, full_runs: Iterable[Evidence]) -> Evidence |
 def _without_passed_checks(pair: Pair) -> Pair:
     if not has_passed_checks(pair):
         return pair
-    runs = []
-    for run in pair.evidence:
-        failed = tuple(check for check in run.checks if check.result != "passed")
-        omitted = run.check_count - len(failed)
-        runs.append(run.model_copy(update={"checks": failed, "checks_omitted": omitted}))
-    return pair.model_copy(update={"evidence": tuple(runs)})
+    return pair.model_copy(
+        update={
+            "evidence": tuple(map(_with_failed_checks_only, pair.evidence)),
+            "cluster_evidence": tuple(map(_with_failed_checks_only, pair.cluster_evidence)),
+        }
+    )
+
+
+def _with_failed_checks_only(run: Evidence) -> Evidence:
+    failed = tuple(check for check in run.checks if check.result != "passed")
+    omitted = run.check_count - len(failed)
+    return run.model_copy(update={"checks": failed, "checks_omitted": omitted})
