@@ -1,4 +1,4 @@
-"""The rows that a matrix or a pools file adds to the tables of GPUs, machines and drivers."""
+"""The rows that a matrix or a pools file adds to the tables that gpubake ships."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, get_args
@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 from pipeline.errors import InputError
 from pipeline.formats.catalog import BadDriver, BranchFacts, ExtraGpu, Line
 from pipeline.formats.hardware import Cloud, GpuEntry, Processor
+from pipeline.formats.kubernetes import ContainerdRow, KubernetesRow
 from pipeline.formats.mig import MAX_GPUS
 from pipeline.formats.user_file.fields import Branch, UserFileModel, matching, to_lower_case
 
@@ -30,6 +31,8 @@ _KEYS = {
     "extra_machines": ("name",),
     "extra_branches": ("branch",),
     "extra_bad_drivers": ("name",),
+    "extra_kubernetes": ("kubernetes",),
+    "extra_containerd": ("series",),
 }
 
 
@@ -98,6 +101,12 @@ class ExtraTables(UserFileModel):
     )
     extra_bad_drivers: tuple[BadDriver, ...] = Field(
         (), description="Driver versions with known faults, which gpubake then avoids."
+    )
+    extra_kubernetes: tuple[KubernetesRow, ...] = Field(
+        (), description="Kubernetes versions, each with the releases of containerd that support it."
+    )
+    extra_containerd: tuple[ContainerdRow, ...] = Field(
+        (), description="End-of-life dates of containerd's series."
     )
 
     def rows(self) -> Rows:

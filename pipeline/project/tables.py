@@ -1,4 +1,4 @@
-"""The shipped tables of GPUs, machines and drivers, with a user's rows added."""
+"""The shipped tables of GPUs, machines, drivers and Kubernetes, with a user's rows added."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -6,6 +6,7 @@ from functools import cache
 from pipeline.errors import suggest
 from pipeline.formats.catalog import BranchFacts, DriverTables, GpuOverride, pci_id_in
 from pipeline.formats.hardware import GpuEntry, GpuTable, MachineTable
+from pipeline.formats.kubernetes import KubernetesTable
 from pipeline.formats.tables import MAX_ROWS, ExtraTables, key_of
 from pipeline.formats.user_file.messages import Fault
 from pipeline.host import shipped
@@ -27,6 +28,20 @@ def shipped_machines() -> MachineTable:
 @cache
 def shipped_drivers() -> DriverTables:
     return read_document(shipped.IMAGES / "drivers.yaml").validate(DriverTables)
+
+
+@cache
+def shipped_kubernetes() -> KubernetesTable:
+    return read_document(shipped.IMAGES / "kubernetes.yaml").validate(KubernetesTable)
+
+
+def kubernetes_table(extra: ExtraTables) -> KubernetesTable:
+    """Return the shipped table of Kubernetes and containerd, with the user's rows added."""
+    table = shipped_kubernetes()
+    return KubernetesTable(
+        kubernetes=(*table.kubernetes, *extra.extra_kubernetes),
+        containerd=(*table.containerd, *extra.extra_containerd),
+    )
 
 
 def gpu_table(extra: ExtraTables) -> GpuTable:

@@ -23,7 +23,13 @@ from pipeline.formats.manifest import Manifest
 from pipeline.formats.tables import ExtraMachine, ExtraTables, join_tables, parse_tables
 from pipeline.formats.user_file.fields import DEFAULT_ARCH
 from pipeline.node.gpus import NVIDIA_VENDOR_ID, FabricPart
-from pipeline.project.tables import driver_tables, gpu_table, is_gpu_id, shipped_machines
+from pipeline.project.tables import (
+    driver_tables,
+    gpu_table,
+    is_gpu_id,
+    kubernetes_table,
+    shipped_machines,
+)
 
 MAX_NAME_LENGTH = 200
 
@@ -116,6 +122,7 @@ class Hardware:
         self.extra = parse_tables(rows)
         self.table = gpu_table(self.extra)
         self.drivers = driver_tables(self.extra)
+        self.kubernetes = kubernetes_table(self.extra)
         drivers = manifest.drivers if manifest else ()
         listed = ((gpu.pci_id, gpu.name) for driver in drivers for gpu in driver.gpus)
         in_tables = ((entry.pci_id, entry.name) for entry in self.table.gpus)
