@@ -8,13 +8,10 @@ from pipeline.host.user_files import read_text
 from pipeline.node.autodriver.addresses import Store
 from pipeline.node.autodriver.settings import SETTINGS
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters.files import Object, as_yaml
+from pipeline.pools.exporters.files import Object
+from pipeline.pools.exporters.user_data import cloud_config
 
 _AUTH_KEY = ("autodriver", "registry_auth_file")
-
-
-def cloud_config(content: Object) -> str:
-    return f"#cloud-config\n{as_yaml(content)}"
 
 
 def user_data(cluster: Cluster, pool: ResolvedPool) -> str:

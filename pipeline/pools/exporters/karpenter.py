@@ -9,6 +9,7 @@ from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, autodriver
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
+from pipeline.pools.exporters.user_data import cloud_config
 from pipeline.pools.node_hardware import GPU_RESOURCE
 
 _SCRIPT = "/etc/gpubake/join"
@@ -73,7 +74,7 @@ def _user_data(cluster: Cluster, pool: ResolvedPool, script: str) -> str:
     files = [{"path": _SCRIPT, "permissions": "0700", "content": script}]
     if cluster.requirements.picks_at_boot:
         files.append(autodriver.settings_file(cluster, pool))
-    text = autodriver.cloud_config({"write_files": files, "runcmd": [command]})
+    text = cloud_config({"write_files": files, "runcmd": [command]})
     size = len(text.encode())
     if size > MAX_USER_DATA_BYTES:
         raise cluster.pools_file.error(
