@@ -3,6 +3,8 @@
 import os
 import socket
 import sys
+import threading
+import time
 
 import pytest
 
@@ -68,3 +70,57 @@ def test_it_waits_as_long_as_the_store_asks(node, systemd, monkeypatch, asked, p
     with pytest.raises(SystemExit) as slept:
         service.main(Machine(node.root))
     assert slept.value.code == pause
+
+
+def retry_until(monkeypatch, is_over):
+    """Let the service fail once, and end it when `is_over` says so or has had ten seconds."""
+    pause = threading.Event().wait
+
+    def sleep(_):
+        for _ in range(1000):
+            if is_over():
+                break
+            pause(0.01)
+        sys.exit()
+
+    monkeypatch.setattr("pipeline.node.autodriver.service.time.sleep", sleep)
+
+
+def timers():
+    return [each for each in threading.enumerate() if isinstance(each, threading.Timer)]
+
+
+def test_past_the_limit_the_kubelet_starts_and_the_tries_go_on(node, systemd, monkeypatch, capsys):
+    monkeypatch.setenv("GPUBAKE_KUBELET_WAITS_SECONDS", "1")
+    retry_until(monkeypatch, lambda: not timers())
+    with pytest.raises(SystemExit):
+        service.main(Machine(node.root))
+    ready, status = sorted([systemd(), systemd()])
+    assert ready == "READY=1"
+    assert "HTTP 404" in status
+    assert "Trying again" in status
+    assert "the kubelet no longer waits" in capsys.readouterr().out
+
+
+def test_the_limit_counts_from_the_boot(node, systemd, monkeypatch):
+    uptime = int(time.clock_gettime(time.CLOCK_BOOTTIME))
+    monkeypatch.setenv("GPUBAKE_KUBELET_WAITS_SECONDS", str(uptime + 300))
+    retry_until(monkeypatch, lambda: True)
+    with pytest.raises(SystemExit):
+        service.main(Machine(node.root))
+    (timer,) = timers()
+    timer.cancel()
+    timer.join()
+    assert 0 < timer.interval <= 300
+    assert "READY" not in systemd()
+
+
+@pytest.mark.parametrize("given", ["", "5m", "-1"])
+def test_without_a_limit_the_kubelet_waits(node, systemd, monkeypatch, capsys, given):
+    monkeypatch.setenv("GPUBAKE_KUBELET_WAITS_SECONDS", given)
+    retry_until(monkeypatch, lambda: True)
+    with pytest.raises(SystemExit):
+        service.main(Machine(node.root))
+    assert timers() == []
+    assert "READY" not in systemd()
+    assert ("is not a number of seconds" in capsys.readouterr().out) == bool(given)
