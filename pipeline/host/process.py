@@ -7,8 +7,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -56,30 +56,50 @@ def run(
         log.open("a+b") if log else tempfile.TemporaryFile() as stderr,
     ):
         log_start = stderr.tell()
-        process = subprocess.Popen(
-            ["setpriv", "--pdeathsig", "KILL", "--", *words],
-            env={"PATH": SYSTEM_PATH, "LC_ALL": "C", **(env or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=stderr if log else stdout,
-            stderr=stderr,
-            pass_fds=pass_fds,
-            cwd=cwd,
-            start_new_session=True,
-            umask=0o022,
-        )
+        process = _start(words, env, stderr if log else stdout, stderr, pass_fds, cwd)
         try:
             if started:
                 started()
             status = _wait(process, words[0], timeout, until)
         finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
+            _kill(process)
         if status:
             stderr.seek(log_start)
             raise _error_from_output(stderr, words, status)
         stdout.seek(0)
         return stdout.read().decode(errors="replace")
+
+
+class Background:
+    """A program that `background` has started."""
+
+    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
+        self._process = process
+        self.pid = process.pid
+        self.log = log
+
+    def why_ended(self) -> str | None:
+        """Return None while it runs, and afterwards its exit status and last line of output."""
+        status = self._process.poll()
+        if status is None:
+            return None
+        ending = f"signal {-status}" if status < 0 else f"status {status}"
+        lines = self.log.read_text(errors="replace").strip().splitlines()
+        return f"{ending}, after: {lines[-1][:500]}" if lines else ending
+
+
+@contextmanager
+def background(argv: Sequence[str | Path], *, log: Path, cwd: Path) -> Iterator[Background]:
+    """Keep a server running for the length of the block, with its output appended to `log`.
+
+    It is also killed when the calling thread ends, however that happens.
+    """
+    with log.open("ab") as output:
+        process = _start([str(word) for word in argv], None, output, output, (), cwd)
+    try:
+        yield Background(process, log)
+    finally:
+        _kill(process)
 
 
 def first_error(lines: Iterable[str]) -> str:
@@ -97,6 +117,33 @@ def first_error(lines: Iterable[str]) -> str:
             first = line.strip()
         last = line.strip() or last
     return first or last
+
+
+def _start(
+    words: list[str],
+    env: Mapping[str, str] | None,
+    stdout: IO[bytes],
+    stderr: IO[bytes],
+    pass_fds: Sequence[int],
+    cwd: Path | None,
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        ["setpriv", "--pdeathsig", "KILL", "--", *words],
+        env={"PATH": SYSTEM_PATH, "LC_ALL": "C", **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=pass_fds,
+        cwd=cwd,
+        start_new_session=True,
+        umask=0o022,
+    )
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def _wait(

@@ -1,0 +1,1 @@
+"""Joins node images to a real Kubernetes control plane on loopback."""
