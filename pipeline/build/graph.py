@@ -164,7 +164,7 @@ class Graph:
             flavor=flavor,
             arch=arch,
             toolkit=project.toolkit(row),
-            features=project.flavors[flavor],
+            features=project.features(cell.os, cell.flavor),
         )
         fetch = None
         if self._published:

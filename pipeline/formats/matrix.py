@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.formats.catalog import Archive, Base, DriverSource
+from pipeline.formats.components import ComponentVersion, ContainerdVersion, KubernetesVersion
 from pipeline.formats.settings.publish import PublishSettings, Retention
 from pipeline.formats.settings.smoke import SmokeSettings
 from pipeline.formats.settings.toolkit import ToolkitVersion
@@ -109,6 +110,13 @@ class OsRow(UserFileModel):
     toolkit_source: ToolkitSource | None = Field(
         None,
         description="Where this row's toolkit comes from. Default: the top-level `toolkit_source`.",
+    )
+    containerd: ContainerdVersion | None = Field(
+        None, description="The containerd of this row. Default: the top-level `containerd`."
+    )
+    components: dict[Name, ComponentVersion] = Field(
+        {},
+        description="Versions for this row, which go before those of the top-level `components`.",
     )
 
 
@@ -222,6 +230,8 @@ class Matrix(ExtraTables):
         "secure_boot",
         "toolkit_source",
         "retention",
+        "containerd",
+        "kubernetes",
     )
 
     format: Annotated[int, AfterValidator(check_schema_version)] = Field(
@@ -240,6 +250,23 @@ class Matrix(ExtraTables):
         "go",
         description="`go` compiles the toolkit from its Go module. `packages` takes NVIDIA's "
         "packages.",
+    )
+    containerd: ContainerdVersion | None = Field(
+        None,
+        description="A series (`2.3`) or a version (`2.3.9`) of containerd, to compile with its "
+        "runc. A series means its newest release when the row is locked. Default: `base`, the "
+        "base's own packages.",
+    )
+    kubernetes: Many[KubernetesVersion] = Field(
+        (),
+        description="Minor versions (`1.36`) or full ones (`1.36.8`). A flavor with a kubelet is "
+        "built for each, as in `aws-eks-k8s136`. A minor version means its newest release when the "
+        "row is locked.",
+    )
+    components: dict[Name, ComponentVersion] = Field(
+        {},
+        description="A series or a version for a component, in place of the one that gpubake "
+        "would choose, such as `{runc: 1.5}`.",
     )
     images: bool = Field(
         True,

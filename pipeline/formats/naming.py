@@ -7,6 +7,22 @@ def image_id(name: str, flavor: str, arch: str, os_version: str) -> str:
     return f"{name}-{flavor}-{arch}-{os_version}"
 
 
+def with_kubernetes(flavor: str, version: str) -> str:
+    """Return the flavor for one version of Kubernetes: aws-eks-k8s136 for 1.36 or 1.36.8."""
+    major, minor = version.split(".")[:2]
+    return f"{flavor}-k8s{major}{minor}"
+
+
+def without_kubernetes(flavor: str) -> str:
+    """Return the flavor as the matrix names it: aws-eks for aws-eks-k8s136."""
+    return re.sub(r"-k8s1[0-9]{2}$", "", flavor)
+
+
+def flavor_covers(given: str, flavor: str) -> bool:
+    """Whether a flavor that a user gives means this one. aws-eks also means aws-eks-k8s136."""
+    return given in (flavor, without_kubernetes(flavor))
+
+
 def os_tag(os_id: str, version_id: str | None) -> str:
     """Return the end of an installer's tag, such as `debian13`, from the node's os-release.
 

@@ -74,7 +74,7 @@ class SectionResolver:
                 self._add_section(
                     request, partial(self._resolve_tools, project.toolsets.boot_signing, arch)
                 )
-            for row, flavor in product(project.matrix.os, project.matrix.flavors):
+            for row, flavor in product(project.matrix.os, project.image_flavors):
                 self._add_os_row(row, flavor, arch)
             self._add_drivers(arch)
         try:
@@ -109,9 +109,8 @@ class SectionResolver:
         request = lock_requests.kernel_request(project, row, os["kernel"], arch)
         self._add_section(request, partial(self._resolve_kernel, row, os["kernel"], arch))
         request = lock_requests.image_request(project, row, flavor, arch)
-        self._add_section(
-            request, partial(self._resolve_image, disk, project.disk_flavor(flavor), arch)
-        )
+        features = project.features(row, flavor)
+        self._add_section(request, partial(self._resolve_image, disk, features, arch))
         request = lock_requests.toolkit_request(project, row, arch)
         self._add_section(request, partial(self._resolve_toolkit, disk, arch))
 
@@ -170,10 +169,10 @@ class SectionResolver:
         tools = index.pin_with_dependencies([image, headers, *self.project.toolsets.module_build])
         return {"release": release, "version": version, "image": own, "build": _without(tools, own)}
 
-    def _resolve_image(self, row: OsRow, flavor: str, arch: str) -> Fields:
+    def _resolve_image(self, row: OsRow, features: Sequence[Feature], arch: str) -> Fields:
         project = self.project
         index = self._os_index(row, arch)
-        packages = packages_of(project.flavors[flavor], arch)
+        packages = packages_of(features, arch)
         to_borrow = [
             name
             for name in project.bases[row.base].borrowed
@@ -183,7 +182,6 @@ class SectionResolver:
         try:
             everything = index.pin_with_dependencies([*_ESSENTIAL, *from_base])
         except UnknownPackagesError as unknown:
-            features = project.flavors[flavor]
             raise_all(
                 _with_its_features(name, error, features, arch)
                 for name, error in unknown.errors.items()

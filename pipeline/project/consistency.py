@@ -22,14 +22,14 @@ def find_inconsistencies(project: Project) -> Iterator[Fault]:
     )
     yield from _find_duplicates("flavors", "flavor", matrix.flavors)
     yield from _find_duplicates("architectures", "architecture", matrix.architectures)
-    if len(matrix.os) * len(matrix.drivers) * len(matrix.flavors) > MAX_PAIRS:
+    if len(matrix.os) * len(matrix.drivers) * len(project.image_flavors) > MAX_PAIRS:
         yield ("os",), f"more than the limit of {MAX_PAIRS} pairs", "Split the matrix."
     yield from _os_faults(project)
     if not matrix.images:
         yield from _stock_flavor_faults(matrix)
     for index, driver in enumerate(matrix.drivers):
         yield from _driver_faults(project, ("drivers", index), driver)
-    yield from _exclusion_faults(matrix)
+    yield from _exclusion_faults(project)
     yield from _definition_faults(project)
 
 
@@ -49,7 +49,9 @@ def _stock_flavor_faults(matrix: Matrix) -> Iterator[Fault]:
             yield ("flavors", index), message, suggest(flavor, STOCK_FLAVORS)
 
 
-def _exclusion_faults(matrix: Matrix) -> Iterator[Fault]:
+def _exclusion_faults(project: Project) -> Iterator[Fault]:
+    matrix = project.matrix
+    flavors = {*matrix.flavors, *project.image_flavors}
     os_versions = [row.version for row in matrix.os]
     for index, rule in enumerate(matrix.exclude):
         if rule.os:
@@ -59,9 +61,7 @@ def _exclusion_faults(matrix: Matrix) -> Iterator[Fault]:
                 )
         if rule.flavor:
             for flavor in alternatives_in(rule.flavor):
-                yield from _check_known(
-                    ("exclude", index, "flavor"), "flavor", flavor, matrix.flavors
-                )
+                yield from _check_known(("exclude", index, "flavor"), "flavor", flavor, flavors)
 
 
 def _driver_faults(project: Project, place: Place, row: DriverRow) -> Iterator[Fault]:

@@ -17,9 +17,10 @@ from pipeline.host import shipped
 from pipeline.host.architectures import architecture_of
 from pipeline.host.files import expand_user
 from pipeline.host.user_files import display_path, read_bytes, read_document, read_text
+from pipeline.project.component_faults import component_faults
 from pipeline.project.consistency import find_inconsistencies
 from pipeline.project.features.lookup import FeatureFolders
-from pipeline.project.features.model import Feature, FlavorError
+from pipeline.project.features.model import PINNED_CONTAINERD, Feature, FlavorError
 from pipeline.project.features.partitions import parse_fstab
 from pipeline.project.features.read import fstab_of
 from pipeline.project.model import Project
@@ -97,6 +98,7 @@ def load_project(path: Path) -> Project:
     ]
     notes += _notes_on_misplaced_files(path.absolute().parent)
 
+    has_containerd = matrix.containerd or any(row.containerd for row in matrix.os)
     project = Project(
         path=path,
         matrix=matrix,
@@ -111,8 +113,9 @@ def load_project(path: Path) -> Project:
         patches=load_patches(folder / "patches" for folder in folders),
         certificate=_read_certificate(document, matrix, path),
         notes=tuple(dict.fromkeys(notes)),
+        pinned_containerd=feature_folders.feature(PINNED_CONTAINERD) if has_containerd else None,
     )
-    faults = (*find_inconsistencies(project), *table_faults(matrix))
+    faults = (*find_inconsistencies(project), *component_faults(project), *table_faults(matrix))
     raise_all([*errors, *(document.error(*fault) for fault in faults)])
     for features in flavors.values():
         _refuse_unusable_toolkits(document, project, features)

@@ -73,9 +73,10 @@ def os_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionR
 
 def image_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionRequest:
     """Ask for the packages of one image, or of the guests that stand in for stock nodes."""
+    packages = packages_of(project.features(row, flavor), arch)
     row = project.disk_row(row)
-    flavor = project.disk_flavor(flavor)
-    packages = packages_of(project.flavors[flavor], arch)
+    # The versions of Kubernetes differ in no package, and so share the section.
+    flavor = project.disk_flavor(project.image_flavors[flavor].declared)
     request = _request_fields(project.repositories(row), packages=packages)
     if borrowed := project.bases[row.base].borrowed:
         request["borrowed"] = sorted(borrowed)
@@ -148,7 +149,7 @@ def all_requests(project: Project, lock: Lock) -> Iterator[SectionRequest]:
         yield tools_request(project, arch)
         if project.certificate and matrix.images:
             yield signing_request(project, arch)
-        for row, flavor in product(matrix.os, matrix.flavors):
+        for row, flavor in product(matrix.os, project.image_flavors):
             os = os_request(project, row, flavor, arch)
             yield os
             if os.is_met_by(lock):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pipeline.formats.catalog import (
@@ -14,16 +15,31 @@ from pipeline.formats.catalog import (
     Runfiles,
     Toolsets,
 )
+from pipeline.formats.components import FROM_BASE
 from pipeline.formats.matrix import DriverRow, Matrix, OsRow
+from pipeline.formats.naming import with_kubernetes
 from pipeline.formats.versions import branch_of
+from pipeline.host import shipped
 from pipeline.host.architectures import architecture_of
 from pipeline.node.gpus import Gpu, ModuleType
-from pipeline.project.features.model import Feature
+from pipeline.project.components import components_of, needs_kubernetes
+from pipeline.project.features.model import IMPLIED, Feature
 from pipeline.signing.boot_certificate import Certificate
 from pipeline.vendors.nvidia import runfile_layout
 from pipeline.vendors.nvidia.patches import Patch
 
 METAL = "metal"
+_CONTAINERD_CONFIG = "file.include/etc/containerd/config.toml"
+
+
+@dataclass(frozen=True)
+class ImageFlavor:
+    """What a flavor of the manifest, such as aws-eks-k8s136, comes from."""
+
+    # As the matrix's `flavors` has it: aws-eks.
+    declared: str
+    # The entry of the matrix's `kubernetes`, if the flavor is built for each.
+    kubernetes: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,12 +53,46 @@ class Project:
     sources: Mapping[str, DriverSource]
     toolsets: Toolsets
     tables: DriverTables
-    # The features of each flavor. Without images, the only flavor is that of the guests.
+    # The features of each flavor that the matrix names. Without images, the only flavor is that of
+    # the guests.
     flavors: Mapping[str, tuple[Feature, ...]]
     patches: tuple[Patch, ...]
     certificate: Certificate | None = None
     # Sentences about files and settings in the user's folders that have no effect.
     notes: tuple[str, ...] = ()
+    # The feature that `containerd` adds, if any row has that key.
+    pinned_containerd: Feature | None = None
+
+    @cached_property
+    def image_flavors(self) -> dict[str, ImageFlavor]:
+        """The flavors of the pairs. One with a kubelet is there for each version of Kubernetes."""
+        flavors = {}
+        for declared in self.matrix.flavors:
+            features = self.flavors.get(declared, ())
+            if self.matrix.kubernetes and needs_kubernetes(self.matrix, features):
+                for version in self.matrix.kubernetes:
+                    flavors[with_kubernetes(declared, version)] = ImageFlavor(declared, version)
+            else:
+                flavors[declared] = ImageFlavor(declared)
+        return flavors
+
+    def containerd(self, row: OsRow) -> str | None:
+        """Return the series or version of the row's containerd, or None for the base's package."""
+        version = row.containerd or self.matrix.containerd
+        return version if self.matrix.images and version != FROM_BASE else None
+
+    def features(self, row: OsRow, flavor: str) -> tuple[Feature, ...]:
+        """Return the features of the disk for one of `image_flavors`, in the order they apply."""
+        if not self.matrix.images:
+            return self.flavors[self.toolsets.guest.flavor]
+        features = self.flavors[self.image_flavors[flavor].declared]
+        if not (self.containerd(row) and self.pinned_containerd):
+            return features
+        return _with_pinned_containerd(features, self.pinned_containerd)
+
+    def components(self, row: OsRow, flavor: str) -> list[str]:
+        """Return the names of the components in the disk for one of `image_flavors`."""
+        return components_of(self.features(row, flavor))
 
     def repositories(self, row: OsRow) -> tuple[AptRepository, ...]:
         return self.bases[row.base].repositories_at(row.version)
@@ -54,7 +104,7 @@ class Project:
     def kernel_flavor(self, row: OsRow, flavor: str) -> str:
         """Return which of the base's kernels a flavor runs: `metal`, or the base's usual one."""
         if self.matrix.images:
-            is_metal = any(feature.name == METAL for feature in self.flavors[flavor])
+            is_metal = any(feature.name == METAL for feature in self.features(row, flavor))
         else:
             is_metal = flavor == METAL
         return METAL if is_metal else self.bases[row.base].kernel_flavor
@@ -134,3 +184,13 @@ class Project:
             if patch.rule.file not in row.skip_patches
             and patch.applies(driver, kernel, module_type)
         ]
+
+
+def _with_pinned_containerd(features: tuple[Feature, ...], pinned: Feature) -> tuple[Feature, ...]:
+    """Put `pinned` where its config.toml replaces that of the shipped `nvidia`, and no user's."""
+    others = [feature for feature in features if feature.name != pinned.name]
+    place = [feature.name.lower() for feature in others].index(IMPLIED)
+    nvidia = others[place]
+    if nvidia.folder.is_relative_to(shipped.IMAGES) or _CONTAINERD_CONFIG not in nvidia.files:
+        place += 1
+    return (*others[:place], pinned, *others[place:])

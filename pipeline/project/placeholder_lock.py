@@ -38,7 +38,7 @@ def placeholder_lock(project: Project, lock: Lock) -> Lock:
     for arch in project.matrix.architectures:
         fill(lock_requests.tools_request(project, arch), "packages")
         fill(lock_requests.signing_request(project, arch), "packages")
-        for row, flavor in product(project.matrix.os, project.matrix.flavors):
+        for row, flavor in product(project.matrix.os, project.image_flavors):
             unknown = f"{row.base}/{_placeholder_release(project, row, flavor)}/0"
             os = fill(lock_requests.os_request(project, row, flavor, arch), kernel=unknown)
             _, release, version = os["kernel"].split("/")

@@ -9,6 +9,7 @@ from pipeline.formats import naming
 from pipeline.formats.lock import DriverSection, KernelSection, Lock
 from pipeline.formats.matrix import DriverRow, Exclusion, OsRow
 from pipeline.formats.versions import VersionRange, alternatives_in, starts_with
+from pipeline.project.component_faults import notes_on_unused_versions
 from pipeline.project.lock_requests import driver_request, os_request
 from pipeline.project.model import Project
 from pipeline.vendors.nvidia.toolkit import device_plugin_problem
@@ -25,6 +26,8 @@ class Cell:
     image_id: str
     locked_kernel: KernelSection | None
     locked_driver: DriverSection | None
+    # As the matrix names it: aws-eks, where `flavor` is aws-eks-k8s136.
+    declared_flavor: str
 
     @property
     def driver_version(self) -> str:
@@ -64,6 +67,7 @@ def make_plan(project: Project, lock: Lock) -> Plan:
     pairs = tuple(PlannedPair(cell, _exclusion_reason(rules, cell)) for cell in cells)
     notes = (
         *project.notes,
+        *notes_on_unused_versions(project),
         *_notes_on_unused_exclusions(rules, cells),
         *_notes_on_unused_patches(project, cells),
     )
@@ -152,11 +156,12 @@ def _cells(project: Project, lock: Lock) -> list[Cell]:
     cells = []
     for arch in matrix.architectures:
         drivers = [(row, _locked_driver(project, lock, row, arch)) for row in matrix.drivers]
-        for row, flavor in product(matrix.os, matrix.flavors):
+        for row, flavor in product(matrix.os, project.image_flavors):
             kernel = _locked_kernel(project, lock, row, flavor, arch)
             image_id = naming.image_id(matrix.name, flavor, arch, row.version)
-            for driver, locked_driver in drivers:
-                cells.append(Cell(row, flavor, arch, driver, image_id, kernel, locked_driver))
+            declared = project.image_flavors[flavor].declared
+            for driver, locked in drivers:
+                cells.append(Cell(row, flavor, arch, driver, image_id, kernel, locked, declared))
     return cells
 
 
@@ -175,7 +180,8 @@ def _locked_kernel(
 def _excludes(rule: Exclusion, cell: Cell) -> bool | None:
     """Whether the rule covers the cell. None if that depends on what is not locked yet."""
     matches = _version_matches(rule.driver, rule.kernel, cell)
-    matches += [rule.covers_flavor(cell.flavor), rule.covers_os(cell.os.version)]
+    matches.append(rule.covers_flavor(cell.flavor) or rule.covers_flavor(cell.declared_flavor))
+    matches.append(rule.covers_os(cell.os.version))
     if False in matches:
         return False
     return None if None in matches else True

@@ -113,7 +113,7 @@ class OsSearch:
         """
         search = self._search
         project = search.project
-        for flavor, arch in product(project.matrix.flavors, project.matrix.architectures):
+        for flavor, arch in product(project.image_flavors, project.matrix.architectures):
             names = search.apt.index(project.repositories(row), arch).names("linux-")
             offered = kernels.releases(names, project.kernel_flavor(row, flavor), arch)
             held = f"OS version {head.version} is held at kernel {head.kernel}"
@@ -137,7 +137,7 @@ class OsSearch:
         kernel_changes: set[VersionChange] = set()
         packages: set[VersionChange] = set()
         security: set[VersionChange] = set()
-        for flavor, arch in product(project.matrix.flavors, project.matrix.architectures):
+        for flavor, arch in product(project.image_flavors, project.matrix.architectures):
             old = _kernel(project, lock, head, flavor, arch)
             new = _kernel(project, lock, row, flavor, arch)
             if old.release != new.release or old.version != new.version:

@@ -10,14 +10,16 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator
 
 from pipeline.errors import InputError, suggest
-from pipeline.formats.user_file.document import Document
+from pipeline.formats.user_file.document import Document, Place
 from pipeline.formats.user_file.fields import Many, UserFileModel, matching, to_lower_case
+from pipeline.host.component_table import shipped_components
 from pipeline.host.user_files import display_path, read_document
 from pipeline.project.features.model import FeatureType
 
 INFO = "info.yaml"
 
 _Names = Many[Annotated[str, matching(r"[^\s,]+", "a feature's name")]]
+_ComponentNames = Many[Annotated[str, matching(r"[^\s,]+", "a component's name")]]
 _RELATIONS = "Write `features: {include: [...]}`."
 _PACKAGES = "List packages in the file pkg.include, one to a line."
 # Keys that a writer would expect to have an effect, each with a hint. A near miss counts too.
@@ -31,6 +33,7 @@ _MEANT_TO_ACT = {
     "files": "Put files in the folder file.include.",
     "file.include": "Put files in the folder file.include.",
     "gpubake_modules": "Did you mean 'gpubake_modules'?",
+    "components": "Did you mean 'components'?",
 }
 
 
@@ -52,6 +55,7 @@ class _InfoFile(BaseModel):
     description: object = None
     features: _Relations | None = None
     gpubake_modules: Many[str] = ()
+    components: _ComponentNames | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class FeatureInfo:
     excludes: tuple[str, ...]
     depends: tuple[str, ...]
     module_patterns: tuple[str, ...]
+    components: tuple[str, ...]
     unused_keys: tuple[str, ...]
     document: Document
 
@@ -85,8 +90,13 @@ def read_info(folder: Path, known: Collection[str]) -> FeatureInfo:
     for key, names in (("include", relations.include), ("exclude", relations.exclude)):
         for index, name in enumerate(names):
             if name not in known:
-                place = ("features", key, index)
+                place: Place = ("features", key, index)
                 raise document.error(place, f"unknown feature {name!r}", suggest(name, known))
+    offered = shipped_components().components
+    for index, name in enumerate(info.components or ()):
+        if name not in offered:
+            place = ("components", index)
+            raise document.error(place, f"unknown component {name!r}", suggest(name, offered))
     return FeatureInfo(
         name=folder.name,
         type=info.type,
@@ -94,6 +104,7 @@ def read_info(folder: Path, known: Collection[str]) -> FeatureInfo:
         excludes=relations.exclude,
         depends=relations.depends,
         module_patterns=info.gpubake_modules,
+        components=info.components or (),
         unused_keys=unused_keys,
         document=document,
     )

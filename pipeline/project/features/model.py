@@ -16,6 +16,8 @@ FeatureType = Literal["platform", "element", "flag"]
 TYPES: tuple[FeatureType, ...] = ("platform", "element", "flag")
 # Every flavor has this feature without naming it.
 IMPLIED = "nvidia"
+# The matrix key `containerd` adds this feature to the flavors of an OS row.
+PINNED_CONTAINERD = "pinnedcontainerd"
 SCRIPTS = ("exec.early", "exec.config", "exec.late", "exec.post", "fstab.mod")
 FORMAT_FILES = (
     *SCRIPTS,
@@ -68,6 +70,8 @@ class Feature:
     unwanted_packages: tuple[PackageLine, ...]
     stat_rules: tuple[StatRule, ...]
     removals: tuple[str, ...]
+    # Names from images/components.yaml.
+    components: tuple[str, ...] = ()
 
 
 def names_in(flavor: str) -> list[str]:

@@ -75,6 +75,7 @@ def read_feature(folder: Path, info: FeatureInfo) -> Feature:
         unwanted_packages=read_list("pkg.exclude", parse_packages),
         stat_rules=read_list("file.include.stat", parse_stat_rules),
         removals=read_list("file.exclude", parse_removals),
+        components=info.components,
     )
 
 
