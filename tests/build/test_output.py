@@ -110,6 +110,24 @@ def test_evidence_from_a_run_lasts_as_long_as_both_digests(build, out):
     assert levels(build("550")) == ["static", "vm"]
 
 
+def test_cluster_evidence_lasts_as_long_and_stays_apart(build, out):
+    def results(manifest):
+        (pair,) = manifest.pairs
+        assert [run.level for run in pair.evidence] == ["static"]
+        return [run.result for run in pair.cluster_evidence]
+
+    static = build("550").pairs[0].evidence[0]
+
+    def record(result, day):
+        update = {"level": "cluster", "result": result, "time": static.time.replace(day=day)}
+        return results(out.record([static.model_copy(update=update)]))
+
+    assert record("failed", day=2) == record("not-run", day=3) == ["failed"]
+    assert record("passed", day=4) == results(build("550")) == ["passed"]
+    assert results(build("550", disk=b"other")) == []
+    assert results(build("550")) == ["passed"]
+
+
 def test_not_run_neither_replaces_a_verdict_nor_outlives_one(build, out):
     static = build("550").pairs[0].evidence[0]
 

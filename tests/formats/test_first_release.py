@@ -1,6 +1,7 @@
 """The first release's store and mirror, less their artifacts, and its nodes' code."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from tests.support.files import REPOSITORY
 from tests.support.fleets import kernel_of
 from tests.support.pickers import FLAVOR, OS, Node
-from tests.support.releases import CHECKED, built, published
+from tests.support.releases import CHECKED, built, published, with_kubelet
 
 SAMPLE = Path(__file__).with_name("first-release")
 COMMIT = "de5283b"
@@ -69,20 +70,28 @@ def test_its_withdrawal_becomes_a_ground(gpubake, store):
     ]
 
 
-def test_its_nodes_read_a_new_store(gpubake, here, server, tmp_path):
+@pytest.fixture
+def code(tmp_path):
+    """A folder with that release's program."""
     archive = subprocess.run(
-        ["git", "archive", COMMIT, "pipeline"], cwd=REPOSITORY, capture_output=True
+        ["git", "archive", COMMIT, "pipeline", "images", "matrices"],
+        cwd=REPOSITORY,
+        capture_output=True,
     )
     if archive.returncode:
         pytest.skip("this checkout lacks the first release's commit")
     code = tmp_path / "first"
     code.mkdir()
     subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
+    return code
 
+
+def test_its_nodes_read_a_new_store(gpubake, here, server, tmp_path, code):
     gpubake("keygen", "--to", "keys")
     writer = ("--to", server.folder, "--key", "keys/signing.key")
     oses = [("13.1.0", "6.12.1"), (OS, kernel_of(OS))]
-    built(here / "dist", oses, ("535.1", "550.163.01"), runs=CHECKED, flavor=FLAVOR)
+    made = built(here / "dist", oses, ("535.1", "550.163.01"), runs=CHECKED, flavor=FLAVOR)
+    with_kubelet(here / "dist", made, *["passed"] * 4)
     node = Node(tmp_path / "node", server)
     release = node.root / "etc/os-release"
     release.write_text(release.read_text().replace("gpu-node", "node"))
@@ -97,3 +106,31 @@ def test_its_nodes_read_a_new_store(gpubake, here, server, tmp_path):
     assert after("withdraw", "--os=13.1.0", "--reason=old") == "550.163.01"
     assert after("prune", "--apply", "--older-than=0") == "550.163.01"
     assert after("withdraw", "--driver=550", "--reason=Xid 119") == "535.1"
+
+
+@pytest.mark.slow
+def test_it_reads_and_keeps_components_and_cluster_evidence(gpubake, here, code):
+    def first_release(*arguments):
+        command = [sys.executable, "-P", "-m", "pipeline.cli", *arguments]
+        env = os.environ | {"PYTHONPATH": str(code)}
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def new_fields():
+        manifest = published(here / "store")
+        images = [(image["components"], image["kubernetes"]) for image in manifest["images"]]
+        return images, [pair["cluster_evidence"] for pair in manifest["pairs"]]
+
+    writer = ("--to", "store", "--key", "keys/signing.key")
+    key = ("--public-key", "keys/signing.pub")
+    with_kubelet(here / "dist", built(here / "dist", runs=CHECKED), "passed")
+    gpubake("keygen", "--to", "keys")
+    assert gpubake("publish", *writer).code == 0
+    before = new_fields()
+
+    first_release("promote", "--driver=550", "--override=urgent", *writer)
+    assert "550.163.01" in first_release("resolve", "--gpu=T4", "--manifest=store", *key)
+    assert published(here / "store")["pairs"][0]["channel"] == "supported"
+    assert new_fields() == before
+    assert gpubake("verify", "--from=store", *key).code == 0

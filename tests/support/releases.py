@@ -9,6 +9,7 @@ from itertools import product
 from pipeline.formats import naming
 from pipeline.formats.attestations import sbom
 from pipeline.formats.attestations.provenance import render_provenance
+from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.digests import Blob
 from pipeline.formats.manifest import (
     Driver,
@@ -20,6 +21,7 @@ from pipeline.formats.manifest import (
     Manifest,
     Pair,
 )
+from pipeline.project.output_dir import OutputDir
 from pipeline.signing.boot_certificate import Certificate
 from pipeline.signing.boot_keys import generate_boot_key
 from pipeline.signing.envelopes import SigningKey, sign_envelope
@@ -146,6 +148,25 @@ def built(
     )
     write(folder, {"manifest.json": manifest.render()})
     return manifest
+
+
+def with_kubelet(folder, manifest, *results, day=2):
+    """Give each image a kubelet, and the pairs, in their order, these results in a cluster."""
+    fields = {
+        "components": {"kubelet": "1.36.3", "kubeadm": "1.36.3"},
+        "kubernetes": ">=1.36,<1.40",
+    }
+    images = tuple(image.model_copy(update=fields) for image in manifest.images)
+    manifest = rewritten(folder, manifest, images=images)
+    runs = [run for pair in manifest.pairs for run in pair.evidence]
+    for pair, result in zip(built_pairs(manifest), results, strict=False):
+        checks = [{"name": "handlers", "result": "passed", "detail": "a pod ran"}]
+        if result == "failed":
+            checks.append({"name": "ready", "result": "failed", "detail": "no CNI"})
+        reason = {"passed": None, "failed": "ready: no CNI", "not-run": "a slow host"}[result]
+        subject = (pair.image, pair.installer, "open", "cluster")
+        runs.append(evidence(*subject, result, day, checks, reason=reason))
+    return OutputDir(folder).record(runs)
 
 
 def for_stock_nodes(folder, *arguments, packages="first", **more):

@@ -95,8 +95,8 @@ class Merger:
         else:
             write_file(out.manifest_path, manifest.render())
         for part, _, _ in self._taken:
-            for log in part.logs.glob("*.log"):
-                with atomic_write(out.logs / log.name, durable=False) as copy:
+            for log in part.logs.rglob("*.log"):
+                with atomic_write(out.logs / log.relative_to(part.logs), durable=False) as copy:
                     shutil.copyfile(log, copy)
         runs = (run for _, _, runs in self._taken for run in runs)
         return out.record(sorted(runs, key=lambda run: run.time))

@@ -11,7 +11,7 @@ from pipeline.project.output_dir import OutputDir
 from pipeline.steps.shared_cache import SharedCache
 from pipeline.stores.locations import open_store
 from tests.support.files import project_of, stand_in_lock, write
-from tests.support.releases import DRIVER, KERNEL, built
+from tests.support.releases import DRIVER, KERNEL, built, evidence
 
 VERSIONS = ("13.1.0", "13.2.0", "13.3.0")
 ROWS = [f"{{version: {version}, base: debian-13, kernel: {KERNEL}}}" for version in VERSIONS]
@@ -57,6 +57,19 @@ def test_shards_become_one_folder_that_can_be_published(shard, gpubake):
     assert gpubake("publish", "--to", "store", "--key", "keys/signing.key", "--private").code == 0
     assert gpubake("verify", "--from", "store", "--public-key", "keys/signing.pub").code == 0
     assert "exists already" in gpubake("merge", "--from", "results").err
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-files",)])
+def test_cluster_evidence_comes_along_with_its_logs(shard, gpubake, here, flags):
+    tested, *_ = [shard(version) for version in VERSIONS]
+    manifest = tested.built_manifest()
+    tested.record([evidence(manifest.images[0], manifest.installers[0], "open", "cluster")])
+    write(tested.logs, {"cluster-node.log": "console", "cluster-node/etcd.log": "etcd"})
+    assert merged(gpubake, *flags, code=0) == ([TESTED] * 3, "")
+    pairs = OutputDir(here / "dist").built_manifest().pairs
+    assert [len(pair.cluster_evidence) for pair in pairs] == [1, 0, 0]
+    assert (here / "dist/logs/cluster-node.log").read_text() == "console"
+    assert (here / "dist/logs/cluster-node/etcd.log").read_text() == "etcd"
 
 
 def test_a_lost_shard_shows_as_missing(shard, gpubake):
