@@ -84,13 +84,13 @@ def go(module, checksum, package):
     return once((module, package), make)
 
 
-def run_go(*arguments, cwd):
+def run_go(*arguments, cwd, cgo=False):
     """Run the host's `go`, or else conda-forge's, and return what it prints."""
     program = shutil.which("go", path=_ENVIRONMENT["PATH"]) or conda("go-nocgo") / "go"
     settings = {
         # controller-gen starts `go` by name.
         "PATH": f"{Path(program).parent}:{_ENVIRONMENT['PATH']}",
-        "CGO_ENABLED": "0",
+        "CGO_ENABLED": "1" if cgo else "0",
         # Not optimised, which halves the time to compile.
         "GOFLAGS": "-buildvcs=false '-gcflags=all=-N -l -dwarf=false' '-ldflags=-s -w'",
     }
