@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from pipeline.audit.hardware import ReportedHardware, first_label, offers_gpu, reported_hardware_of
 from pipeline.audit.kubectl import NodeObject
+from pipeline.audit.requested_driver import (
+    RequestedDriver,
+    by_labels,
+    by_objects,
+    unfinished_change,
+)
 from pipeline.errors import InputError, suggest
+from pipeline.formats.kubernetes import minor_in
 from pipeline.formats.naming import GARDEN_LINUX, os_tag
 from pipeline.pools.labels import DRIVER, OS_ID, OS_VERSION_ID, POOL
 
@@ -23,7 +30,11 @@ POOL_LABELS = (
     "kubernetes.azure.com/agentpool",
     POOL,
 )
-_FEATURE_LABELS = {"gardener": "worker.gardener.cloud/pool", "kops": "kops.k8s.io/instancegroup"}
+_FEATURE_LABELS = {
+    "gardener": "worker.gardener.cloud/pool",
+    "kops": "kops.k8s.io/instancegroup",
+    "eks": "eks.amazonaws.com/nodegroup",
+}
 # The GPU Operator sets this on each node whose GPUs it serves.
 _VALIDATOR_LABEL = "nvidia.com/gpu.deploy.operator-validator"
 # The kubelet reports PRETTY_NAME.
@@ -49,12 +60,21 @@ class NodeFacts:
     offers_gpu: bool
     is_under_operator: bool
     # The driver that its pool asks for, and the one that GPU feature discovery saw.
-    requested_driver: str | None
+    requested: RequestedDriver
     loaded_driver: str | None
+    unfinished_change: str | None
     os_id_label: str | None
     version_id_label: str | None
     kubelet: str | None
     containerd: str | None
+
+    @property
+    def requested_driver(self) -> str | None:
+        return self.requested.version
+
+    @property
+    def kubelet_minor(self) -> str | None:
+        return minor_in(self.kubelet)
 
     @property
     def os_tag(self) -> str | None:
@@ -115,8 +135,12 @@ def _facts_of(node: NodeObject) -> NodeFacts:
     labels = {key: value.lower() for key, value in node.metadata.labels.items()}
     system = node.status.nodeinfo
     hardware = reported_hardware_of(node.metadata.labels, node.status.capacity)
-    requested = labels.get(DRIVER)
     loaded = _loaded_driver(labels)
+    has_gpu = bool(hardware.shows_gpu or loaded or DRIVER in labels or POOL in labels)
+    if node.selected_by is not None and has_gpu:
+        requested = by_objects(labels, node.selected_by)
+    else:
+        requested = by_labels(labels, loaded)
     return NodeFacts(
         arch=system.architecture.lower() or labels.get("kubernetes.io/arch", ""),
         kernel=system.kernelversion.lower(),
@@ -126,11 +150,12 @@ def _facts_of(node: NodeObject) -> NodeFacts:
         is_from_pools=POOL in labels,
         hardware=hardware,
         features=tuple(name for name, key in _FEATURE_LABELS.items() if key in labels),
-        has_gpu=bool(hardware.shows_gpu or requested or loaded or POOL in labels),
+        has_gpu=has_gpu,
         offers_gpu=offers_gpu(node.status.capacity),
         is_under_operator=labels.get(_VALIDATOR_LABEL, "false") != "false",
-        requested_driver=requested,
+        requested=requested,
         loaded_driver=loaded,
+        unfinished_change=unfinished_change(labels),
         os_id_label=labels.get(OS_ID.lower()),
         version_id_label=labels.get(OS_VERSION_ID.lower()),
         kubelet=_version_after("", system.kubeletversion),

@@ -1,9 +1,16 @@
-"""Reads the output of `kubectl get nodes -o json`."""
+"""Reads the output of `kubectl get nodes,nvidiadrivers -o json`."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, StringConstraints, ValidationError
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+)
 
 from pipeline.errors import InputError
 from pipeline.text.plain import lookalike_in, trim
@@ -27,7 +34,16 @@ def _normalize_value(value: Any) -> Any:
     return " ".join(trim(value).split()) if isinstance(value, str) else value
 
 
+def _normalize_labels(value: Any) -> Any:
+    """As `_normalize`, but keep the labels with no value, by which a selector may go."""
+    if not isinstance(value, dict):
+        return value
+    return dict.fromkeys((trim(key).lower() for key in value), "") | _normalize(value)
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
 _Normalized = BeforeValidator(_normalize)
+_Selectable = Annotated[dict[str, str], BeforeValidator(_normalize_labels)]
 # What an API server allows. Any other value was edited in, and would split a pool or hide a GPU.
 _LabelValue = Annotated[
     str, StringConstraints(pattern=r"^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$")
@@ -51,6 +67,34 @@ class _NodeMetadata(BaseModel):
     name: str
     # Every kubelet labels its node. A list without labels would pass for one without GPUs.
     labels: Annotated[dict[str, _LabelValue], _Normalized]
+    all_labels: _Selectable = Field({}, validation_alias=AliasPath("labels"))
+
+
+class _DriverMetadata(BaseModel):
+    name: str
+    deletiontimestamp: str = ""
+
+
+class _DriverSpec(BaseModel):
+    version: str = ""
+    repository: str = ""
+    useprecompiled: bool = False
+    default: bool = False
+    nodeselector: _Selectable = {}
+
+
+class DriverObject(BaseModel):
+    """The parts of an NVIDIADriver that an audit reads. Keys are in lower case."""
+
+    metadata: Annotated[_DriverMetadata, _Normalized]
+    spec: Annotated[_DriverSpec, _Normalized]
+
+    @property
+    def may_be_ours(self) -> bool:
+        """Whether it may name gpubake's installers. A mirror can have them under any name."""
+        spec = self.spec
+        is_nvidias = spec.repository.startswith("nvcr.io/nvidia")
+        return bool(spec.version) and spec.useprecompiled and not is_nvidias
 
 
 class NodeObject(BaseModel):
@@ -58,15 +102,29 @@ class NodeObject(BaseModel):
 
     metadata: Annotated[_NodeMetadata, _Normalized]
     status: Annotated[_NodeStatus, _Normalized] = _NodeStatus()
+    # The NVIDIADrivers that select it. None if the list has no such objects at all.
+    selected_by: tuple[DriverObject, ...] | None = None
 
 
 def parse_node_list(name: str, content: bytes) -> list[NodeObject]:
-    """Parse a list of nodes, or a single node. `name` is what errors call the input."""
+    """Parse a list of nodes, which may hold NVIDIADrivers too, or a single node.
+
+    `name` is what errors call the input.
+    """
     nodes: dict[str, NodeObject] = {}
+    drivers: dict[str, DriverObject] = {}
     for number, item in enumerate(_items_of(name, _parse_json(name, content)), 1):
         if not item:
             continue
-        node = _parse_node(f"{name}: item {number}", _normalize(item))
+        place, fields = f"{name}: item {number}", _normalize(item)
+        if not isinstance(fields, dict):
+            raise InputError(f"{place} is not a node", _HINT)
+        if str(fields.get("kind")).lower() == "nvidiadriver":
+            driver = _parse_object(DriverObject, place, fields)
+            drivers[driver.metadata.name] = driver
+            continue
+        _require_kind(place, fields, "node")
+        node = _parse_object(NodeObject, place, fields)
         first_of_that_name = nodes.setdefault(node.metadata.name, node)
         if first_of_that_name != node:
             raise InputError(
@@ -75,7 +133,24 @@ def parse_node_list(name: str, content: bytes) -> list[NodeObject]:
             )
     if not nodes:
         raise InputError(f"{name} lists no nodes", "Check the context and selector of kubectl.")
-    return list(nodes.values())
+    return [
+        node.model_copy(update={"selected_by": _selecting(node, list(drivers.values()))})
+        for node in nodes.values()
+    ]
+
+
+def _selecting(node: NodeObject, drivers: list[DriverObject]) -> tuple[DriverObject, ...] | None:
+    """Return the drivers that select a node, by the GPU Operator's rule."""
+    if not drivers:
+        return None
+    live = [driver for driver in drivers if not driver.metadata.deletiontimestamp]
+    matching = tuple(
+        driver
+        for driver in live
+        if not driver.spec.default
+        and driver.spec.nodeselector.items() <= node.metadata.all_labels.items()
+    )
+    return matching or tuple(driver for driver in live if driver.spec.default)
 
 
 def _parse_json(name: str, content: bytes) -> Any:
@@ -121,18 +196,16 @@ def _items_of(name: str, document: Any) -> list[Any]:
     raise InputError(f"{name} is not a list of nodes", _HINT)
 
 
-def _parse_node(place: str, item: Any) -> NodeObject:
-    if not isinstance(item, dict):
-        raise InputError(f"{place} is not a node", _HINT)
-    _require_kind(place, item, "node")
+def _parse_object(model: type[_Model], place: str, item: dict[str, Any]) -> _Model:
     try:
-        return NodeObject.model_validate(item)
+        return model.model_validate(item)
     except ValidationError as invalid:
         fault = invalid.errors()[0]
         field = ".".join(map(str, fault["loc"]))
         problems = {
             "missing": "is missing",
             "string_type": "is not text",
+            "bool_parsing": "is neither true nor false",
             "string_pattern_mismatch": f"is {fault['input']!r:.80}, which no label can be",
         }
         problem = problems.get(fault["type"], "is not an object")

@@ -7,6 +7,7 @@ from datetime import date
 from pipeline.audit.finding import NodeFinding, Status, worst
 from pipeline.audit.hazards import with_driver_root, with_loaded_faults, with_upgrade_hazards
 from pipeline.audit.node_match import NodeMatch
+from pipeline.audit.requested_driver import LIST_THE_DRIVERS, STALE_LABEL
 from pipeline.audit.stock_nodes import label_fault
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Channel
@@ -32,7 +33,9 @@ class NodeAuditor:
     def as_it_runs(self) -> NodeFinding:
         """Audit the node with the image and the driver that it has now."""
         current = self._audit_running()
-        finding = with_loaded_faults(current, self._node)
+        finding = with_loaded_faults(self._with_driver_source(current), self._node)
+        if self._node.is_adopted and (change := self._facts.unfinished_change):
+            finding = finding.with_warnings(change).at_best("untested")
         return with_driver_root(finding, self._node, current)
 
     def after_upgrade(self, os_version: str) -> NodeFinding:
@@ -41,7 +44,39 @@ class NodeAuditor:
         if not self._node.has_gpu:
             return finding
         finding = with_driver_root(finding, self._node, self._audit_running())
+        finding = self._with_driver_source(finding)
+        if self._node.is_adopted and not self._is_next_driver_known():
+            reason = f"its labels do not show which driver it will keep; {LIST_THE_DRIVERS}"
+            finding = finding.with_reasons(reason, at_best="unknown")
         return with_upgrade_hazards(finding, self._node)
+
+    def _with_driver_source(self, finding: NodeFinding) -> NodeFinding:
+        """Add what is wrong with the node's NVIDIADriver, or not known about it."""
+        requested = self._facts.requested
+        if requested.fault:
+            status, reason = requested.fault
+            return finding.with_reasons(reason, at_best=status)
+        if requested.has_revision:
+            return finding
+        if not self._facts.loaded_driver:
+            return finding.with_reasons(STALE_LABEL, at_best="untested")
+        if self._may_be_any_revision():
+            reason = f"it may have any revision of {requested.version}; {LIST_THE_DRIVERS}"
+            return finding.with_reasons(reason)
+        return finding
+
+    def _is_next_driver_known(self) -> bool:
+        return not (self._facts.requested.is_doubtful or self._may_be_any_revision())
+
+    def _may_be_any_revision(self) -> bool:
+        """Whether the manifest has several revisions of the driver, and nothing says which runs."""
+        requested = self._facts.requested
+        revisions = {
+            installer.revision
+            for installer in self._manifest.installers
+            if installer.driver == requested.version
+        }
+        return not requested.has_revision and len(revisions) > 1
 
     def _audit_running(self) -> NodeFinding:
         node = self._node
@@ -207,8 +242,9 @@ class NodeAuditor:
                 finding = finding.with_reasons(absence, at_best="impossible")
         else:
             # A driver that no pool asks for came from elsewhere, and it did load.
-            requested = self._facts.requested_driver
-            is_foreign = is_running and not (requested and starts_with(driver, requested))
+            requested = self._facts.requested
+            is_asked_for = bool(requested.version and starts_with(driver, requested.version))
+            is_foreign = is_running and not (is_asked_for and requested.has_revision)
             finding = NodeFinding("untested" if is_foreign else "impossible")
             finding = finding.with_reasons(self._why_not_built(request, driver))
         without_vm_failures = replace(request, rejects_vm_failure=True)

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 
 from pipeline.audit.finding import NodeFinding
 from pipeline.audit.fleet import NodeFacts
+from pipeline.audit.requested_driver import STALE_LABEL
 from pipeline.audit.stock_nodes import is_its_release, requested_tag, running_on, stock_pairs
-from pipeline.formats.built_pairs import BuiltPair, built_pairs, installers_of
+from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of, installers_of
+from pipeline.formats.kubernetes import minor_in
 from pipeline.formats.manifest import Image, Installer, Manifest, Pair
 from pipeline.formats.naming import image_id
 from pipeline.formats.versions import os_order, starts_with
@@ -44,7 +46,7 @@ class NodeMatch:
             running = [pair for pair in for_arch if not pair.is_stock and self._may_run(pair)]
         else:
             running = []
-        self.flavors = self._likeliest_flavors({pair.flavor for pair in running or for_arch})
+        self.flavors = self._likeliest_flavors(manifest, running or for_arch)
 
         pairs = tuple(pair for pair in for_arch if pair.flavor in self.flavors)
         self.manifest = manifest.model_copy(update={"pairs": pairs})
@@ -99,13 +101,18 @@ class NodeMatch:
             and all(image.certificate for image in self.images)
         )
 
+    def images_of(self, os_version: str) -> list[Image]:
+        """Return the images that the node may get on another OS version."""
+        return images_of(built for built in self.built_pairs if built.pair.os_version == os_version)
+
     def has_driver(self, built: BuiltPair, driver: str) -> bool:
         """Whether the pair has the driver that one of the node's labels names.
 
         The operator starts a tag with a pool's full version, so that means revision 1 unless it
         names another.
         """
-        if driver == self.facts.requested_driver and "." in driver:
+        requested = self.facts.requested
+        if driver == requested.version and "." in driver and requested.has_revision:
             return built.installer.version == driver
         return built.has_driver(driver)
 
@@ -173,7 +180,16 @@ class NodeMatch:
         chosen = (built for with_driver in matches.values() for built in with_driver)
         absent = next((name for name, with_driver in matches.items() if not with_driver), None)
         gap = f"its driver {absent} is not from the manifest" if absent else None
-        return [*self.images, *installers_of(chosen)], gap
+        return [*self.images, *installers_of(chosen)], gap or self._other_installer()
+
+    def _other_installer(self) -> str | None:
+        """Say why the node may run another installer than the one that its driver names."""
+        requested = self.facts.requested
+        if requested.fault:
+            return requested.fault[1]
+        if not requested.has_revision and not self.facts.loaded_driver:
+            return STALE_LABEL
+        return self.facts.unfinished_change
 
     def _missing_installer_finding(self) -> NodeFinding:
         facts = self.facts
@@ -194,16 +210,29 @@ class NodeMatch:
             return entry.os_version == self.facts.os_version
         return entry.kernel.lower() == self.facts.kernel
 
-    def _likeliest_flavors(self, flavors: set[str]) -> list[str]:
-        """Return the flavors that best match the node's cloud and cluster manager."""
+    def _suits_kubelet(self, image: Image) -> bool:
+        """Whether an image goes with the node's kubelet, as far as that is known."""
+        kubelet = self.facts.kubelet_minor
+        if not kubelet:
+            return True
+        if self.is_adopted:
+            return minor_in(image.components.get("kubelet")) in (None, kubelet)
+        return self.request.hardware.kubernetes.judge(image, kubelet).answer != "no"
+
+    def _likeliest_flavors(self, manifest: Manifest, pairs: Sequence[Pair]) -> list[str]:
+        """Return the pairs' flavors that best match the node's cloud, manager and kubelet."""
         facts = self.facts
+        flavors = {pair.flavor for pair in pairs}
+        unsuited = {image.id for image in manifest.images if not self._suits_kubelet(image)}
+        suited = {pair.flavor for pair in pairs if pair.image not in unsuited}
         signs = {*facts.features, *(machine.cloud for machine in self.request.machines)}
         picks = facts.is_from_pools and not facts.requested_driver
 
-        def score(flavor: str) -> tuple[int, bool]:
+        def score(flavor: str) -> tuple[int, bool, bool]:
             features = set(names_in(flavor))
             # A stock node on a cloud has the cloud kernel.
-            return len((signs | {"cloud"}) & features), (AUTODRIVER in features) == picks
+            matches = len((signs | {"cloud"}) & features)
+            return matches, flavor in suited, (AUTODRIVER in features) == picks
 
         best = max(map(score, flavors), default=None)
         return [flavor for flavor in sorted(flavors) if score(flavor) == best]

@@ -23,13 +23,22 @@ _MAX_LENGTH = 300
 _ADVISORY = re.compile(
     r"\b(cve[\W_]*\d{4}|(dsa|dla|usn|rhsa|alas\w*|go)-\d{4}[-:]\d|ghsa-\w{4}-\w{4})"
 )
-DRIVER, KUBELET, CONTAINERD = "nvidia-driver", "kubelet", "containerd"
-# The other names by which advisories know a component: Debian's sources, and NVIDIA's packages.
+DRIVER, KUBELET, CONTAINERD, RUNC = "nvidia-driver", "kubelet", "containerd", "runc"
+# The other names by which advisories know a component: Debian's sources, Go's modules, and the
+# packages of NVIDIA and Kubernetes.
 _ALIASES = {
     DRIVER: ("nvidia-graphics-drivers", "nvidia-open-gpu-kernel-modules"),
     "fabricmanager": ("nvidia-fabricmanager",),
     "nvidia-container-toolkit": ("nvidia-container-toolkit-base",),
+    CONTAINERD: ("github.com/containerd/containerd", "github.com/containerd/containerd/v2"),
+    RUNC: ("github.com/opencontainers/runc",),
+    KUBELET: ("kubernetes", "k8s.io/kubernetes"),
+    "crictl": ("cri-tools", "sigs.k8s.io/cri-tools"),
+    "cni-plugins": ("containernetworking-plugins", "github.com/containernetworking/plugins"),
+    "ecr-credential-provider": ("k8s.io/cloud-provider-aws",),
 }
+# What a node needs beside its kubelet, and so gets from whoever installs that.
+_KUBELET_TOOLS = ("kubeadm", "crictl", "cni-plugins", "ecr-credential-provider", "pause")
 DRIVER_NAMES = (DRIVER, *_ALIASES[DRIVER])
 _DRIVER_PARTS = (*DRIVER_NAMES, RUNFILE, "fabricmanager", "nvidia-fabricmanager", "nvlsm")
 _REPACKAGED_DRIVER_PART = re.compile(r"(lib|firmware-)?(nvidia-(?!container)|cuda|nvcuvid)")
@@ -112,6 +121,14 @@ class PackageQuery:
 
     def __str__(self) -> str:
         return self.name + ",".join(sign + bound for sign, bound in self.clauses)
+
+    def is_about(self, component: str) -> bool:
+        """Whether the query is about this component, by any of its names."""
+        return self.name in (component, *_ALIASES.get(component, ()))
+
+    @property
+    def comes_with_a_kubelet(self) -> bool:
+        return any(map(self.is_about, _KUBELET_TOOLS))
 
     @property
     def is_driver_package(self) -> bool:

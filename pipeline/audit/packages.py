@@ -145,9 +145,10 @@ def _pool_exposure(
 
 def _matches_on(node: NodeMatch, query: PackageQuery, sboms: Sboms) -> Iterator[PackageMatch]:
     """Yield a match for each place from which the node may have the package."""
-    if query.name == KUBELET:
+    if query.is_about(KUBELET):
         yield match_kubelet(query, node)
-        if node.facts.kubelet:
+        # Under its other names, other programs of the image may hold it too.
+        if node.facts.kubelet and query.name == KUBELET:
             return
     if runtime := match_replaced_runtime(query, node):
         yield runtime

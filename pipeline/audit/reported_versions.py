@@ -1,9 +1,9 @@
 """Matches a query against the versions that a node reports itself, whatever its SBOMs list."""
 
 from pipeline.audit.node_match import NodeMatch
-from pipeline.audit.package_query import CONTAINERD, DRIVER, KUBELET, Component, PackageQuery
+from pipeline.audit.package_query import CONTAINERD, DRIVER, KUBELET, RUNC, Component, PackageQuery
 from pipeline.audit.sboms import PackageMatch, match_components
-from pipeline.project.features.model import names_in
+from pipeline.formats.kubernetes import replaces_containerd
 
 
 def match_loaded_driver(query: PackageQuery, node: NodeMatch) -> PackageMatch:
@@ -25,9 +25,9 @@ def match_replaced_runtime(query: PackageQuery, node: NodeMatch) -> PackageMatch
 
     Returns None if the query is about neither, or if the node runs those of its image.
     """
-    if query.name not in (CONTAINERD, "runc") or not _has_replaced_runtime(node):
+    if not (query.is_about(CONTAINERD) or query.is_about(RUNC)) or not _has_replaced_runtime(node):
         return None
-    if query.name == CONTAINERD and (version := node.facts.containerd):
+    if query.is_about(CONTAINERD) and (version := node.facts.containerd):
         return match_components(query, "the node", [Component(name=CONTAINERD, version=version)])
     reason = "its containerd and runc are not those of its image, and no SBOM lists them"
     return PackageMatch("unknown", (reason,))
@@ -36,6 +36,6 @@ def match_replaced_runtime(query: PackageQuery, node: NodeMatch) -> PackageMatch
 def _has_replaced_runtime(node: NodeMatch) -> bool:
     running = node.facts.containerd
     return any(
-        "kops" in names_in(image.flavor) or (running and running != image.containerd)
+        replaces_containerd(image.flavor) or (running and running != image.containerd)
         for image in node.images
     )

@@ -6,6 +6,12 @@ from datetime import date
 
 from pipeline.audit.finding import NodeFinding, Status, severity_of
 from pipeline.audit.fleet import NodeGroup
+from pipeline.audit.kubernetes import (
+    KubernetesAuditor,
+    KubernetesQuestion,
+    KubernetesReport,
+    newest_kubelet,
+)
 from pipeline.audit.node_auditor import NodeAuditor
 from pipeline.audit.node_match import NodeMatch
 from pipeline.audit.package_query import PackageQuery
@@ -13,6 +19,7 @@ from pipeline.audit.packages import Members, PackageReport, package_report
 from pipeline.audit.sboms import Sboms
 from pipeline.errors import InputError, suggest
 from pipeline.formats.manifest import Channel, Manifest
+from pipeline.formats.naming import flavor_covers
 from pipeline.formats.tables import ExtraTables
 from pipeline.formats.versions import os_order
 from pipeline.node.gpus import ModuleType
@@ -33,6 +40,8 @@ class AuditOptions:
     strict: bool = False
     # Rows of a pools file.
     tables: ExtraTables | None = None
+    # A minor version of Kubernetes to move to.
+    kubernetes: str | None = None
 
     def accepts(self, status: Status) -> bool:
         """Whether a pool with this status passes the audit."""
@@ -117,6 +126,7 @@ class AuditReport:
     pools: tuple[PoolReport, ...]
     upgrade: UpgradeReport | None
     packages: tuple[PackageReport, ...]
+    kubernetes: KubernetesReport | None
 
     def to_json(self) -> dict[str, object]:
         """The document of `audit --json`."""
@@ -127,6 +137,7 @@ class AuditReport:
             "pools": [pool.to_json() for pool in self.pools],
             "upgrade": self.upgrade.to_json() if self.upgrade else None,
             "packages": [package.to_json() for package in self.packages],
+            "kubernetes": self.kubernetes.to_json() if self.kubernetes else None,
         }
 
 
@@ -142,11 +153,12 @@ def audit(
     If there are questions, `ok` is their answer alone. The pools' present state then does not
     count, since an upgrade may well start from a withdrawn image.
     """
+    whole = manifest
     manifest = _narrow_manifest(manifest, options)
     hardware = Hardware(manifest, options.tables)
     manifest = with_branch_facts(manifest, hardware)
     pools = _pools_to_audit(manifest, hardware, groups)
-    has_questions = bool(options.upgrade_to or options.packages)
+    has_questions = bool(options.upgrade_to or options.packages or options.kubernetes)
     if has_questions and not pools:
         # The GPU pools may be scaled to zero, and "safe" would then be misleading.
         raise InputError(
@@ -154,11 +166,28 @@ def audit(
             "Check the context of kubectl, and list the nodes while the GPU pools have some.",
         )
 
-    current = _audit_pools(pools, options, today, NodeAuditor.as_it_runs)
+    newest = newest_kubelet(groups)
+
+    def as_it_runs(node: NodeMatch) -> NodeFinding:
+        finding = NodeAuditor(node, options.channel, today).as_it_runs()
+        return KubernetesAuditor(node, newest, today).as_it_runs(finding)
+
+    def after_upgrade(node: NodeMatch, os_version: str) -> NodeFinding:
+        finding = NodeAuditor(node, options.channel, today).after_upgrade(os_version)
+        if options.kubernetes:
+            # The new image is then held to the new version of Kubernetes, not to today's.
+            return finding
+        return KubernetesAuditor(node, newest, today).after_upgrade(finding, os_version)
+
+    current = _audit_pools(pools, options, as_it_runs)
     upgrade = None
     if version := options.upgrade_to:
-        after = _audit_pools(pools, options, today, lambda auditor: auditor.after_upgrade(version))
+        after = _audit_pools(pools, options, lambda node: after_upgrade(node, version))
         upgrade = UpgradeReport(version, safe=all(pool.ok for pool in after), pools=after)
+    kubernetes = None
+    if minor := options.kubernetes:
+        question = KubernetesQuestion(minor, options.upgrade_to, whole, options.channel, today)
+        kubernetes = question.report(pools)
     sboms = Sboms(store)
     packages = tuple(
         package_report(query, pools, sboms, manifest, options.channel) for query in options.packages
@@ -168,7 +197,7 @@ def audit(
         are_packages_clear = all(
             report.status not in ("affected", "unknown") for report in packages
         )
-        ok = are_packages_clear and (upgrade is None or upgrade.safe)
+        ok = are_packages_clear and all(move.safe for move in (upgrade, kubernetes) if move)
     else:
         ok = all(pool.ok for pool in current)
     total = sum(len(group.nodes) for group in groups)
@@ -180,6 +209,7 @@ def audit(
         pools=current,
         upgrade=upgrade,
         packages=packages,
+        kubernetes=kubernetes,
     )
 
 
@@ -207,25 +237,25 @@ def _narrow_manifest(manifest: Manifest, options: AuditOptions) -> Manifest:
             f"the manifest has nothing for --upgrade-to {options.upgrade_to!r:.80}",
             f"It has {', '.join(sorted(versions, key=os_order))}.",
         )
-    flavors = {pair.flavor for pair in manifest.pairs}
-    if options.flavor is not None and options.flavor not in flavors:
+    if options.flavor is None:
+        return manifest
+    pairs = tuple(pair for pair in manifest.pairs if flavor_covers(options.flavor, pair.flavor))
+    if not pairs:
         raise InputError(
             f"the manifest has nothing for --flavor {options.flavor!r:.80}",
-            suggest(options.flavor, flavors),
+            suggest(options.flavor, {pair.flavor for pair in manifest.pairs}),
         )
-    pairs = tuple(pair for pair in manifest.pairs if options.flavor in (None, pair.flavor))
     return manifest.model_copy(update={"pairs": pairs})
 
 
 def _audit_pools(
     pools: Mapping[str, Members],
     options: AuditOptions,
-    today: date,
-    ask: Callable[[NodeAuditor], NodeFinding],
+    ask: Callable[[NodeMatch], NodeFinding],
 ) -> tuple[PoolReport, ...]:
     """Put one question to each kind of node, and collect the findings by pool."""
     nodes = {node for members in pools.values() for _, node in members}
-    findings = {node: ask(NodeAuditor(node, options.channel, today)) for node in nodes}
+    findings = {node: ask(node) for node in nodes}
     reports = []
     for name, members in pools.items():
         groups = [_group_report(group, node, findings[node]) for group, node in members]

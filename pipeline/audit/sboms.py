@@ -69,7 +69,8 @@ class Sboms:
             if stated.status == "affected":
                 return stated
             return PackageMatch("unknown", (sbom, *stated.reasons))
-        listed = match_components(query, artifact.id, sbom.components)
+        entries = [*sbom.components, *_pinned_components(artifact)]
+        listed = match_components(query, artifact.id, entries)
         if listed.status != "affected" and (holders := _unlisted_holders(query, sbom.components)):
             reason = f"{artifact.id} has {holders}, whose Go modules no SBOM lists"
             return PackageMatch("unknown", (reason, *listed.reasons))
@@ -132,6 +133,8 @@ def _blind_spot(
         return None
     if query.is_driver_package or query.is_repackaged_driver_part:
         return None
+    if query.comes_with_a_kubelet and not artifact.has_kubelet:
+        return f"{artifact.id} has no kubelet, and whoever installs one may bring {query.name}"
     if features := _opaque_features(artifact, sbom):
         return f"{artifact.id} has the feature {features[0]}, which may install what no SBOM lists"
     return None
@@ -150,7 +153,8 @@ def _unlisted_holders(query: PackageQuery, components: Sequence[Component]) -> s
     """Name the programs that may have an unlisted copy of a Go module, or return ""."""
     if not query.is_go_library:
         return ""
-    return " and ".join(sorted(_GO_PROGRAMS & {entry.name for entry in components}))
+    packages = {entry.name for entry in components if entry.is_debian}
+    return " and ".join(sorted(_GO_PROGRAMS & packages))
 
 
 def match_components(
@@ -170,7 +174,7 @@ def match_components(
         for component, exposure in exposures.items()
         if exposure == status
     ]
-    return PackageMatch(status, (f"{holder} has {', '.join(held)}",))
+    return PackageMatch(status, (f"{holder} has {', '.join(dict.fromkeys(held))}",))
 
 
 def _exposure_of(query: PackageQuery, component: Component) -> Exposure:
@@ -183,4 +187,11 @@ def _exposure_of(query: PackageQuery, component: Component) -> Exposure:
 def _stated_by_manifest(artifact: Image | Installer) -> list[Component]:
     if isinstance(artifact, Installer):
         return [Component(name=DRIVER, version=artifact.driver)]
-    return [Component(name="nvidia-container-toolkit", version=artifact.toolkit)]
+    toolkit = Component(name="nvidia-container-toolkit", version=artifact.toolkit)
+    return [toolkit, *_pinned_components(artifact)]
+
+
+def _pinned_components(artifact: Image | Installer) -> list[Component]:
+    """Return the programs that came from outside apt, such as containerd and the kubelet."""
+    versions = artifact.components if isinstance(artifact, Image) else {}
+    return [Component(name=name, version=version) for name, version in versions.items()]

@@ -19,6 +19,8 @@ from pipeline.formats.user_file.fields import Many, NotEmpty, TextOrNumber, User
 from pipeline.formats.versions import OR, Numbers, VersionRange, numbers_of
 from pipeline.text.plain import trim
 
+Answer = Literal["yes", "no", "unknown"]
+
 # By how many minor versions the API server may be ahead of a kubelet. It was two before 1.25.
 _MAX_SKEW = 3
 _FIRST_WITH_MAX_SKEW = 25
@@ -101,7 +103,7 @@ class ContainerdRow(UserFileModel):
 class Judgement:
     """An answer with its reason. The reason is a clause, which starts in lower case."""
 
-    answer: Literal["yes", "no", "unknown"]
+    answer: Answer
     reason: str
 
 

@@ -357,6 +357,37 @@ def test_what_a_cluster_s_manager_installs_is_judged_too(query, flavor, containe
     assert statuses(query, release_with({"13.2.0": sbom}, flavor), one) == [status]
 
 
+@pytest.mark.parametrize(
+    ("query", "on_debians", "on_components"),
+    [
+        ("containerd<2", "affected", "not-affected"),
+        ("containerd>=2.3,<2.3.5", "not-affected", "affected"),
+        ("github.com/containerd/containerd/v2<2.3.5", "unknown", "affected"),
+        ("runc<1.3.3", "affected", "not-affected"),
+        ("github.com/opencontainers/runc=1.4", "unknown", "affected"),
+        ("kubernetes<1.36.4", "unknown", "affected"),
+        ("cri-tools<1.37", "unknown", "affected"),
+        ("golang.org/x/sys<0.30", "unknown", "not-affected"),
+    ],
+)
+def test_components_are_found_by_the_names_that_advisories_use(query, on_debians, on_components):
+    library = go("golang.org/x/sys", "v0.30.0")
+    debians = sbom_of(deb("containerd", "1.7.24~ds1-6"), deb("runc", "1.1.15-2"), library)
+    # Another program holds an older runc as a library, which must not hide the program's version.
+    pinned = sbom_of(library, go("github.com/opencontainers/runc", "v1.3.0"))
+    release = release_with({"13.2.0": debians, "13.3.0": pinned})
+    versions = {"containerd": "2.3.4", "runc": "1.4.2", "kubelet": "1.36.3", "crictl": "1.36.0"}
+    release.image("13.3.0", containerd="2.3.4", components=versions)
+    assert statuses(query, release, *TWO_POOLS) == [on_debians, on_components]
+
+
+def test_the_tools_of_a_kubelet_that_is_not_the_image_s_are_unknown():
+    release = release_with(
+        {"13.2.0": sbom_of(deb("jq", "1")), "13.3.0": sbom_of(go("crictl", "1"))}
+    )
+    assert statuses("crictl", release, *TWO_POOLS) == ["unknown", "affected"]
+
+
 def test_no_node_is_without_a_kubelet():
     sboms = {"13.2.0": sbom_of(deb("runc", "1.1")), "13.3.0": sbom_of(deb("kubelet", "1.33.4"))}
     assert statuses("kubelet", release_with(sboms), *TWO_POOLS) == ["unknown", "affected"]

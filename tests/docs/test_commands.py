@@ -20,8 +20,10 @@ pytestmark = pytest.mark.slow
 ONLY_PARSED = re.compile(
     r"(build|doctor|export-feature|lock|merge|test|bench|update)\b|smoke(?!.* ec2)|.*\bSTORE\b"
 )
-# The docs show these as having no answer, or as finding withdrawn nodes.
-ENDS_WITH_1 = re.compile(r"operations.md: (resolve --gpu B200|audit --nodes \S+ --manifest)")
+# The docs show these as having no answer, or as finding withdrawn or unserved nodes.
+ENDS_WITH_1 = re.compile(
+    r"operations.md: (resolve --gpu B200|audit --nodes \S+ --manifest)|audit.md: .* --kubernetes"
+)
 LOCAL_TASKS = {"cache", "init", "keygen", "plan"}
 READING_TASKS = {"audit", "pools", "report", "resolve"}
 OSES = {"13.1.0": "13.1.0", "13.2.0": "13.2.0", "13.2.1": "13.2.0", "13.3.0": "13.3.0"}

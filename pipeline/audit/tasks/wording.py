@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from pipeline.audit.kubernetes import KubernetesReport
 from pipeline.audit.packages import PackageReport
 from pipeline.audit.run import AuditReport, PoolReport, UpgradeReport
 from pipeline.text.plurals import count_of
@@ -22,6 +23,8 @@ def describe_audit(report: AuditReport) -> Printout:
         yield Line(f"Left out: {count}, with neither an NVIDIA GPU nor an image of this manifest.")
     if report.upgrade:
         yield from _describe_upgrade(report.upgrade)
+    if report.kubernetes:
+        yield from _describe_kubernetes(report.kubernetes)
     for package in report.packages:
         yield from _describe_package(package)
 
@@ -78,6 +81,31 @@ def _describe_upgrade(upgrade: UpgradeReport) -> Printout:
     if untested:
         yield Line(f"It fits {_list_some(untested)}, but is untested there. --strict refuses that.")
     yield from _describe_reasons(unsafe)
+
+
+def _describe_kubernetes(report: KubernetesReport) -> Printout:
+    unserved = [pool.name for pool in report.pools if pool.status == "no"]
+    unknown = [pool.name for pool in report.pools if pool.status == "unknown"]
+    verdicts = [f"not safe for {_list_some(unserved)}"] if unserved else []
+    if unknown:
+        verdicts.append(f"not known to be safe for {_list_some(unknown)}")
+    pools_by_warning: dict[str, list[str]] = defaultdict(list)
+    for pool in report.pools:
+        for warning in pool.warnings:
+            pools_by_warning[warning].append(pool.name)
+
+    on_os = f" on OS version {report.os_version}" if report.os_version else ""
+    verdict = "; ".join(verdicts) or "safe for every pool above"
+    yield BLANK_LINE
+    yield Line(f"Kubernetes {report.version}{on_os}: {verdict}.")
+    for warning, names in pools_by_warning.items():
+        yield Line(f"Warning for {_list_some(names)}: {warning}")
+    for pool in report.pools:
+        if pool.status != "yes":
+            yield BLANK_LINE
+            yield Line(f"{pool.name}: {pool.status}, {_name_nodes(pool.nodes)}")
+            for reason in pool.reasons:
+                yield Line(reason, indent=2)
 
 
 def _describe_package(package: PackageReport) -> Printout:

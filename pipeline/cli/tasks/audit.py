@@ -17,11 +17,13 @@ from pipeline.stores.manifest_source import ManifestSource
 
 @task(
     "gpubake audit --nodes nodes.json --upgrade-to 13.3.0",
-    nodes="FILE: The output of `kubectl get nodes -o json`, or - for stdin. Default: stdin.",
+    nodes="FILE: The output of `kubectl get nodes -o json`, or - for stdin. Under the GPU "
+    "Operator, get `nodes,nvidiadrivers`. Default: stdin.",
     flavor="FLAVOR: The image flavor that the nodes run. "
     "Without it, the worst flavor that could match counts.",
     pool_label="KEY: The node label that names a pool. Default: the cluster manager's label.",
     upgrade_to="VERSION: Also check whether every node can move to this OS version.",
+    kubernetes="VERSION: Also check whether every pool can move to this version of Kubernetes.",
     package="QUERY: Find the pools that run a package: `'nvidia-container-toolkit<1.20.1'`.",
     strict="Also fail if a pool's verdict is `untested`.",
 )
@@ -39,6 +41,7 @@ def audit(
     strict: bool = False,
     json: bool = False,
     pools: str = "",
+    kubernetes: str | None = None,
 ) -> None:
     """Check whether the manifest covers the nodes that a cluster runs."""
     from pipeline.audit.package_query import PackageQuery
@@ -52,11 +55,23 @@ def audit(
         channel=parse_channel(channel),
         flavor=flavor.strip().lower() or None,
         strict=strict,
+        kubernetes=None if kubernetes is None else _parse_kubernetes(kubernetes),
     )
     source = ManifestSource(manifest or out, public_key or ())
     pools_file = expand_user(pools) if pools else None
     args = AuditArgs(source, _parse_nodes(nodes), options, pool_label, pools_file)
     finish(run_audit(args, TERMINAL), as_json=json)
+
+
+def _parse_kubernetes(text: str) -> str:
+    from pipeline.formats.kubernetes import parse_minor
+
+    try:
+        return parse_minor(text)
+    except ValueError as error:
+        raise InputError(
+            f"--kubernetes: {error}", "Give the version that the cluster is to move to."
+        ) from None
 
 
 def _parse_nodes(text: str) -> Path | BinaryIO | None:
