@@ -21,7 +21,8 @@ RelativePath = Annotated[
 ]
 # Garden Linux's file names spell an epoch's colon as "%3a". No part can be "." or "..".
 _FILE_NAME = r"[\w!@%][\w!@%.+~:=,() -]*"
-FilePath = Annotated[str, matching(rf"{_FILE_NAME}(/{_FILE_NAME})*", "a relative path", tidy=str)]
+FILE_PATH = rf"{_FILE_NAME}(/{_FILE_NAME})*"
+FilePath = Annotated[str, matching(FILE_PATH, "a relative path", tidy=str)]
 # What a section was resolved from: its repositories, package names and settings.
 RequestFields = dict[str, str | list[str]]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import yaml
 
 from pipeline.errors import InputError
+from pipeline.formats.feature_inputs import FeatureInputs
 from pipeline.project.features.model import Feature, Related
 
 # Garden Linux has no `containerd` feature. Including its `gardener` instead would bind ours to
@@ -24,6 +25,11 @@ def refuse_unexportable(feature: Feature, where: str) -> None:
         if name in feature.includes:
             message = f"{where}/info.yaml includes {name!r}, which Garden Linux does not have"
             raise InputError(message, "Export from a matrix whose feature does without it.")
+    if feature.inputs != FeatureInputs():
+        message = (
+            f"{where}/info.yaml has downloads, images or repositories, which only gpubake reads"
+        )
+        raise InputError(message, "Move them to a feature of their own.")
     for name in _LINKS_INTO_USR:
         entry = feature.files.get(f"file.include/{name}")
         if entry and entry.kind == "directory":

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Check, Evidence
 from pipeline.node.gpus import ModuleType
+from pipeline.node.smoke.features import check_name
 
 # Part of the evidence's key. Raise it when a check is added or changes its meaning.
 CHECKS_VERSION = 2
@@ -73,6 +74,8 @@ def without_duplicate_runs(pairs: Sequence[BuiltPair]) -> list[BuiltPair]:
 
 def passed_runs(built: BuiltPair, level: Level, module_type: ModuleType) -> list[Evidence]:
     """Return the runs in which these very bytes passed the present version of the checks."""
+    # An earlier gpubake passes an image without running its features' checks.
+    of_features = set(_feature_checks(built))
     return [
         run
         for run in built.pair.evidence
@@ -81,6 +84,7 @@ def passed_runs(built: BuiltPair, level: Level, module_type: ModuleType) -> list
         and run.module_type == module_type
         and run.checks_version == CHECKS_VERSION
         and (run.image_digest, run.installer_digest) == built.digests
+        and of_features <= {check.name for check in run.checks}
     ]
 
 
@@ -97,7 +101,7 @@ def evidence_of(
     """Return the evidence that a guest's events give for one pair and module type."""
     own = [event for event in events if _applies_to(event, built.installer.tag, module_type)]
     checks = _checks_in(own)
-    required = REQUIRED_CHECKS[level]
+    required = REQUIRED_CHECKS[level] + _feature_checks(built)
     if built.disk.certificate:
         required += _SECURE_BOOT_CHECKS[level]
     failure = _describe_failure(checks, required)
@@ -126,6 +130,10 @@ def evidence_of(
         gpu_model=gpu_model,
         instance_type=instance_type,
     )
+
+
+def _feature_checks(built: BuiltPair) -> tuple[str, ...]:
+    return tuple(map(check_name, built.disk.feature_checks))
 
 
 def _applies_to(event: Event, tag: str, module_type: ModuleType) -> bool:

@@ -43,6 +43,7 @@ def user_data(
         "os_version": image.os_version,
         "secure_boot": bool(image.certificate),
         "volume_gib": VOLUME_GIB,
+        "feature_checks": image.feature_checks,
         "installers": [
             {
                 "tag": entry.tag,

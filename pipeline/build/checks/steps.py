@@ -23,6 +23,7 @@ from pipeline.formats.settings.toolkit import has_jit_cdi
 from pipeline.formats.versions import numbers_of
 from pipeline.host.architectures import architecture_of
 from pipeline.host.tree import Tree
+from pipeline.node.smoke.features import CHECKS
 from pipeline.steps.step import Step, StepRun
 from pipeline.vendors.nvidia.checks.image import runtime_problems
 from pipeline.vendors.nvidia.checks.installer import read_versions
@@ -60,13 +61,15 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         (job.out / _FACTS).write_text(facts.model_dump_json())
         (job.out / INVENTORY).write_text(read_inventory(Tree(unpacked / "root")).model_dump_json())
         versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
+        checks = Tree(unpacked / "root").glob(str(CHECKS), "*")
+        versions["feature_checks"] = [Path(name).name for name in checks]
         (job.out / "versions.json").write_text(json.dumps(versions))
 
     return Step(
         "inspect-image",
         f"inspect {spec.id}",
         run,
-        inputs=[arch.elf_machine, arch.library_dir],
+        inputs=[arch.elf_machine, arch.library_dir, str(CHECKS)],
         needs={"disk": disk},
         root=tools,
         recipes=("open-disk.sh",),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.node.driver.machine import Machine
-from pipeline.node.smoke import installer, secure_boot, system
+from pipeline.node.smoke import features, installer, secure_boot, system
 from pipeline.node.smoke.bootstrap import HOME, put
 from pipeline.node.smoke.cri import Container
 from pipeline.node.smoke.gpu import GpuTest, hardware_problem
@@ -61,9 +61,12 @@ def _check_image(report: Report, request: dict[str, Any]) -> bool:
     report.check("system", partial(system.booted, request))
     if request["secure_boot"]:
         report.check("secure-boot", secure_boot.enforced)
-    return report.check("containerd", partial(system.containerd, edited=False)) and report.check(
-        "containerd-after-gardener", system.edit_as_gardener_does
-    )
+    if not report.check("containerd", partial(system.containerd, edited=False)):
+        return False
+    # Now, while the node is still as it booted.
+    for name in request["feature_checks"]:
+        report.check(features.check_name(name), partial(features.own_check, features.CHECKS / name))
+    return report.check("containerd-after-gardener", system.edit_as_gardener_does)
 
 
 def _check_installer(report: Report, entry: dict[str, Any], request: dict[str, Any]) -> None:

@@ -1,20 +1,27 @@
-"""A feature's info.yaml: its type, and how it relates to other features."""
+"""A feature's info.yaml: its type, how it relates to other features, and what it downloads."""
 
 import difflib
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator
 
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, raise_all, suggest
+from pipeline.formats.feature_inputs import (
+    Download,
+    FeatureInputs,
+    FeatureRepository,
+    PreloadedImage,
+)
 from pipeline.formats.user_file.document import Document, Place
-from pipeline.formats.user_file.fields import Many, UserFileModel, matching, to_lower_case
+from pipeline.formats.user_file.fields import Many, Package, UserFileModel, matching, to_lower_case
+from pipeline.formats.user_file.messages import Fault
 from pipeline.host.component_table import shipped_components
 from pipeline.host.user_files import display_path, read_document
-from pipeline.project.features.model import FeatureType
+from pipeline.project.features.model import PRELOAD, FeatureType
 
 INFO = "info.yaml"
 
@@ -34,6 +41,10 @@ _MEANT_TO_ACT = {
     "file.include": "Put files in the folder file.include.",
     "gpubake_modules": "Did you mean 'gpubake_modules'?",
     "components": "Did you mean 'components'?",
+    "downloads": "Did you mean 'downloads'?",
+    "preload": "Did you mean 'preload'?",
+    "repositories": "Did you mean 'repositories'?",
+    "replaces": "Did you mean 'replaces'?",
 }
 
 
@@ -56,6 +67,10 @@ class _InfoFile(BaseModel):
     features: _Relations | None = None
     gpubake_modules: Many[str] = ()
     components: _ComponentNames | None = None
+    downloads: tuple[Download, ...] | None = None
+    preload: Many[PreloadedImage] | None = None
+    repositories: tuple[FeatureRepository, ...] | None = None
+    replaces: Many[Package] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,7 @@ class FeatureInfo:
     depends: tuple[str, ...]
     module_patterns: tuple[str, ...]
     components: tuple[str, ...]
+    inputs: FeatureInputs
     unused_keys: tuple[str, ...]
     document: Document
 
@@ -97,17 +113,49 @@ def read_info(folder: Path, known: Collection[str]) -> FeatureInfo:
         if name not in offered:
             place = ("components", index)
             raise document.error(place, f"unknown component {name!r}", suggest(name, offered))
+    inputs = FeatureInputs(
+        info.downloads or (), info.preload or (), info.repositories or (), info.replaces or ()
+    )
+    raise_all(document.error(*fault) for fault in _input_faults(inputs, folder))
+    includes = relations.include
+    if inputs.preload and PRELOAD not in (*includes, folder.name.lower()):
+        includes += (PRELOAD,)
     return FeatureInfo(
         name=folder.name,
         type=info.type,
-        includes=relations.include,
+        includes=includes,
         excludes=relations.exclude,
         depends=relations.depends,
         module_patterns=info.gpubake_modules,
         components=info.components or (),
+        inputs=inputs,
         unused_keys=unused_keys,
         document=document,
     )
+
+
+def _input_faults(inputs: FeatureInputs, folder: Path) -> Iterator[Fault]:
+    """Yield the faults of downloads and repositories that no single entry shows."""
+    names: set[str] = set()
+    for key, entries in (("downloads", inputs.downloads), ("repositories", inputs.repositories)):
+        for index, entry in enumerate(entries):
+            if entry.name in names:
+                yield (key, index, "name"), f"duplicate name {entry.name}", "Rename one of the two."
+            names.add(entry.name)
+    for index, download in enumerate(inputs.downloads):
+        # What the manifest lists under these names decides how an image is tested and joined.
+        if download.name in shipped_components().components:
+            message = f"{download.name} is the name of one of gpubake's own components"
+            hint = f"Ask for that under `components`, or call yours own-{download.name}."
+            yield ("downloads", index, "name"), message, hint
+    for index, repository in enumerate(inputs.repositories):
+        if (file := repository.keys.file) and not (folder / file).is_file():
+            place = ("repositories", index, "keys", "file")
+            yield place, f"there is no {display_path(folder / file)}", "Put the key there."
+    has_packages = inputs.repositories or any(each.kind == "deb" for each in inputs.downloads)
+    if inputs.replaces and not has_packages:
+        message = "`replaces` has no effect without a repository or a downloaded package"
+        yield ("replaces",), message, "To leave a package out, list it in pkg.exclude."
 
 
 def refuse_unusable_name(folder: Path) -> None:

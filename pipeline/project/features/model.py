@@ -4,12 +4,13 @@ import heapq
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
 
 from pipeline.errors import InputError, suggest
+from pipeline.formats.feature_inputs import FeatureInputs
 from pipeline.project.features.lists import PackageLine, StatRule
 
 FeatureType = Literal["platform", "element", "flag"]
@@ -18,7 +19,11 @@ TYPES: tuple[FeatureType, ...] = ("platform", "element", "flag")
 IMPLIED = "nvidia"
 # The matrix key `containerd` adds this feature to the flavors of an OS row.
 PINNED_CONTAINERD = "pinnedcontainerd"
-SCRIPTS = ("exec.early", "exec.config", "exec.late", "exec.post", "fstab.mod")
+# A feature that names container images under `preload` includes this one, which imports them.
+PRELOAD = "preload"
+# The script that `smoke` runs on the booted node.
+CHECK = "exec.check"
+SCRIPTS = ("exec.early", "exec.config", "exec.late", "exec.post", CHECK, "fstab.mod")
 FORMAT_FILES = (
     *SCRIPTS,
     *("pkg.include", "pkg.exclude", "file.include", "file.include.stat", "file.exclude"),
@@ -72,6 +77,7 @@ class Feature:
     removals: tuple[str, ...]
     # Names from images/components.yaml.
     components: tuple[str, ...] = ()
+    inputs: FeatureInputs = field(default_factory=FeatureInputs)
 
 
 def names_in(flavor: str) -> list[str]:

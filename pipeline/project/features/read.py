@@ -13,10 +13,11 @@ from pipeline.formats.digests import sha256_of_bytes
 from pipeline.host import shipped
 from pipeline.host.files import sha256_of_file
 from pipeline.host.user_files import as_unix_text, display_path, read_bytes, read_text
+from pipeline.node.smoke.features import CHECKS
 from pipeline.project.features.ignored_files import refuse_misnamed_files
 from pipeline.project.features.info import FeatureInfo
 from pipeline.project.features.lists import parse_packages, parse_removals, parse_stat_rules
-from pipeline.project.features.model import FORMAT_FILES, SCRIPTS, Feature, FeatureFile
+from pipeline.project.features.model import CHECK, FORMAT_FILES, SCRIPTS, Feature, FeatureFile
 
 T = TypeVar("T")
 
@@ -64,18 +65,27 @@ def read_feature(folder: Path, info: FeatureInfo) -> Feature:
         path = folder / name
         return parse(display_path(path), read_text(path)) if path.exists() else ()
 
+    own = dict(_list_entries(folder))
+    files = _node_module_files(info) | own
+    if CHECK in own:
+        # In the image, the check is among the bytes that evidence names. So an edited check
+        # cannot inherit a pass.
+        name = Path(f"file.include{CHECKS}", folder.name)
+        check = FeatureFile("script", own[CHECK].content, folder / CHECK)
+        files = _parents_of(name) | files | {str(name): check}
     return Feature(
         name=folder.name,
         type=info.type,
         folder=folder,
         includes=info.includes,
         excludes=info.excludes,
-        files=dict(sorted((_node_module_files(info) | dict(_list_entries(folder))).items())),
+        files=dict(sorted(files.items())),
         packages=read_list("pkg.include", parse_packages),
         unwanted_packages=read_list("pkg.exclude", parse_packages),
         stat_rules=read_list("file.include.stat", parse_stat_rules),
         removals=read_list("file.exclude", parse_removals),
         components=info.components,
+        inputs=info.inputs,
     )
 
 
@@ -120,9 +130,13 @@ def _node_module_files(info: FeatureInfo) -> dict[str, FeatureFile]:
             raise info.document.error(place, message, "Write one such as gpus.py.")
         for module in modules:
             name = _LIBRARY / module.relative_to(shipped.IMPORT_ROOT)
-            files |= {str(parent): FeatureFile("directory") for parent in name.parents[:-1]}
+            files |= _parents_of(name)
             files[str(name)] = FeatureFile("file", sha256_of_file(module), module)
     return files
+
+
+def _parents_of(name: Path) -> dict[str, FeatureFile]:
+    return {str(parent): FeatureFile("directory") for parent in name.parents[:-1]}
 
 
 def _read_script(path: Path) -> bytes:

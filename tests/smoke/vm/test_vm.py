@@ -46,7 +46,7 @@ class Guests:
             while not until():
                 pass
             return None
-        check(OF_THE_IMAGE)
+        check([*OF_THE_IMAGE, *(f"feature-{name}" for name in request["feature_checks"])])
         if request["reboot"] and firmware == "bios":
             return say("reboot")
         for tag in (entry["tag"] for entry in request["installers"]):
@@ -90,6 +90,23 @@ def test_one_guest_serves_all_drivers_and_a_pass_is_not_repeated(guests, dist, g
     assert results(dist) == [("vm", "passed")] * 3
     suites = ElementTree.parse(dist.folder / "junit.xml").getroot()
     assert [(suite.get("tests"), suite.get("failures")) for suite in suites] == [("12", "0")] * 3
+
+
+def test_a_pass_needs_the_check_of_each_feature_that_has_one(guests, dist, gpubake):
+    assert gpubake("smoke").code == 0
+    # As if an earlier gpubake, which knows of no such check, had made that run.
+    manifest = json.loads(dist.manifest_path.read_text())
+    manifest["images"][0]["feature_checks"] = ["acme"]
+    dist.manifest_path.write_text(json.dumps(manifest))
+
+    guests.silent_on = "feature-acme"
+    run = gpubake("smoke")
+    assert run.code == 1
+    assert "the guest did not report on feature-acme" in run.out
+    guests.silent_on = None
+    assert gpubake("smoke").code == 0
+    checks = dist.built_manifest().pairs[0].evidence[0].checks
+    assert "feature-acme" in [check.name for check in checks]
 
 
 @pytest.mark.parametrize(
