@@ -12,6 +12,8 @@ pools:
   - {name: notebooks, machine: g4dn.xlarge, min: 0, max: 4, driver: 535, time_slices: 4}
   - {name: small-jobs, machine: p5.4xlarge, min: 0, max: 2, cuda: 12.2, mig: all-1g.10gb}
 
+gpu_operator:
+  drivers: per-pool
 gardener:
   image_name: gpu-node
   namespace: garden-example

@@ -50,6 +50,7 @@ def _check_label_domain(key: str) -> str:
 
 Provider = Literal["gardener", "aws", "gce", "azure", "alibaba", "cluster-api"]
 MigStrategy = Literal["none", "single", "mixed"]
+DriverObjects = Literal["per-pool", "per-version"]
 
 
 def _parse_driver_pin(text: str) -> str:
@@ -163,6 +164,20 @@ class Pool(UserFileModel):
         if self.gpus and not self.gpu:
             raise ValueError(f"{self.name} has `gpus`, which counts a `gpu`; name it too")
         return self
+
+
+class GpuOperatorSettings(UserFileModel):
+    """Settings for `pools --for gpu-operator`."""
+
+    never_blank = ("drivers",)
+
+    drivers: Annotated[DriverObjects, BeforeValidator(to_lower_case)] | None = Field(
+        None,
+        description="Write `per-pool` for one NVIDIADriver for each pool, with which a change of "
+        "driver takes one node at a time. A cluster that runs `per-version` objects must "
+        "[switch](../how-to/operate/switch-to-per-pool.md) in a set order. Default: "
+        "`per-version`, with a warning.",
+    )
 
 
 class GardenerSettings(UserFileModel):
@@ -305,6 +320,9 @@ class PoolsFile(ExtraTables):
     test_image: Annotated[str, matching(r"\w[\w./:@-]{0,400}", "an image", tidy=str)] = Field(
         "python:3.13-slim",
         description="The container image of the test pods. It needs glibc and `python3`.",
+    )
+    gpu_operator: GpuOperatorSettings = Field(
+        default_factory=GpuOperatorSettings, description="Settings for the GPU Operator."
     )
     gardener: GardenerSettings = Field(
         default_factory=GardenerSettings, description="Settings for Gardener."

@@ -32,6 +32,7 @@ SETTINGS = {
     "schema": 1,
     "cluster": "gpu.example.com",
     "zones": ["us-east-1a"],
+    "gpu_operator": {"drivers": "per-pool"},
     "karpenter": {"role": "NodeRole", "join_script": "join.sh"},
 }
 T4_POOL = {"name": "infer", "machine": "g4dn.xlarge", "max": 4}

@@ -1,5 +1,7 @@
 """Helm values, NVIDIADriver objects and monitoring for the NVIDIA GPU Operator."""
 
+from collections.abc import Sequence
+
 import yaml
 
 from pipeline.errors import InputError
@@ -10,7 +12,7 @@ from pipeline.formats.versions import numbers_of
 from pipeline.host import shipped
 from pipeline.node.driver.fit import EXTRA_GPUS
 from pipeline.pools import labels
-from pipeline.pools.cluster import Cluster
+from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import garden_linux, sharing
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
 from pipeline.resolve.branches import known_cuda_level
@@ -22,26 +24,31 @@ _MONITORING = shipped.IMAGES / "monitoring"
 _VALIDATOR_CUDA = (13,)
 # A stock image has no toolkit. The chart's default folder is under /usr, read-only on Garden Linux.
 _OPERATOR_TOOLKIT = {"enabled": True, "installDir": "/opt/nvidia"}
+_NVIDIA = "nvidia.com/v1alpha1"
+_UPGRADE_POLICY = {
+    "autoUpgrade": True,
+    "maxParallelUpgrades": 1,
+    # With the operator's defaults, the roll fails at a GPU pod that has an emptyDir, as most have
+    # for /dev/shm, and at one that a disruption budget holds for five minutes. 0 waits for it.
+    "podDeletion": {"deleteEmptyDir": True, "timeoutSeconds": 0},
+}
+_PER_VERSION_WARNING = (
+    f"drivers.yaml selects nodes by {labels.DRIVER}, and a change of that label stops their "
+    "installers at once, with no drain. For a new cluster, set `gpu_operator: {drivers: per-pool}`"
+    ". For a running one, follow docs/how-to/operate/switch-to-per-pool.md"
+)
 
 
 def export(cluster: Cluster) -> ConsumerFiles:
-    """Make the chart's values, an NVIDIADriver for each version, alerts and a dashboard."""
+    """Make the chart's values, the NVIDIADriver objects, alerts and a dashboard."""
     if not (repository := cluster.source.repository):
         raise InputError(
             "the manifest names no registry, from which the operator would pull the installers",
             "Publish with --registry, or pass the --registry that holds them.",
         )
-    versions = sorted({pool.labels[labels.DRIVER] for pool in cluster.pools})
-    tags = {built.installer.os_tag for pool in cluster.pools for built in pool.built_pairs}
-    # In the drivers' file, since without it the operator skips those nodes in silence.
-    rules = [garden_linux.version_rule()] if GARDEN_LINUX_TAG in tags else []
     files = {
         "values.yaml": yaml_file("Helm values for the GPU Operator.", _values(cluster)),
-        "drivers.yaml": yaml_file(
-            "To apply. Each driver selects one value of one label, so no node matches two.",
-            *rules,
-            *(_driver(cluster, repository, version) for version in versions),
-        ),
+        "drivers.yaml": _drivers_file(cluster, repository),
         "alerts.yaml": yaml_file("To apply, with the Prometheus Operator.", _alerts(cluster)),
         "dashboard.yaml": yaml_file("To apply, with Grafana's sidecar.", _dashboard(cluster)),
     }
@@ -53,7 +60,29 @@ def export(cluster: Cluster) -> ConsumerFiles:
     ]
     if cluster.source.manifest.serial is None:
         warnings.append(("", f"the manifest is not published: {repository} may lack its tags"))
+    if cluster.file.gpu_operator.drivers is None:
+        warnings.append(("", _PER_VERSION_WARNING))
     return ConsumerFiles(files, warnings)
+
+
+def _drivers_file(cluster: Cluster, repository: OciRepository) -> str:
+    """Return drivers.yaml.
+
+    Objects for each pool cannot be the default. A cluster may run objects for each version, and
+    nothing here shows that. Beside those, the new ones make the operator stop handing out drivers.
+    In their place, they stop every installer at once.
+    """
+    tags = {built.installer.os_tag for pool in cluster.pools for built in pool.built_pairs}
+    # In the drivers' file, since without it the operator skips those nodes in silence.
+    rules = [garden_linux.version_rule()] if GARDEN_LINUX_TAG in tags else []
+    if cluster.file.gpu_operator.drivers == "per-pool":
+        purpose = "To apply. A changed driver then rolls through its pool, one node at a time."
+        drivers = [_driver_of_pool(cluster, repository, pool) for pool in cluster.pools]
+    else:
+        purpose = "To apply. Each driver selects one value of one label, so no node matches two."
+        versions = sorted({pool.built_pair.installer.version for pool in cluster.pools})
+        drivers = [_driver_of_version(cluster, repository, version) for version in versions]
+    return yaml_file(purpose, *rules, *drivers)
 
 
 def _values(cluster: Cluster) -> Object:
@@ -113,35 +142,55 @@ def _env_var(name: str, value: str) -> Object:
     return {"name": name, "value": value}
 
 
-def _extra_gpus(cluster: Cluster, version: str) -> str:
-    """List the GPUs that this driver runs, and that one of its installers must be told of."""
-    module_types = {
-        gpu.pci_id: pool.choice.resolution.module_type
-        for pool in cluster.pools
-        if pool.labels[labels.DRIVER] == version
-        for built in pool.built_pairs
-        for gpu in unlisted_gpus(built, pool.node_hardware.gpus)
-    }
-    return labels.as_flag(dict(sorted(module_types.items())))
+def _driver_of_pool(cluster: Cluster, repository: OciRepository, pool: ResolvedPool) -> Object:
+    """Return an object whose name and selector outlast the driver, so that the operator rolls."""
+    spec = _driver_spec(cluster, repository, [pool])
+    spec["nodeSelector"] = {labels.POOL: pool.name}
+    spec["upgradePolicy"] = _UPGRADE_POLICY
+    name = f"gpubake-pool-{pool.name}"
+    # The label tells it from an object for a version, which a switch deletes.
+    own = {labels.POOL: pool.name}
+    return kubernetes_object(_NVIDIA, "NVIDIADriver", name, labels=own, spec=spec)
 
 
-def _driver(cluster: Cluster, repository: OciRepository, version: str) -> Object:
+def _driver_of_version(cluster: Cluster, repository: OciRepository, version: str) -> Object:
+    """Return an object as earlier releases wrote it. Any change would restart its installers."""
+    pools = [pool for pool in cluster.pools if pool.built_pair.installer.version == version]
+    spec = _driver_spec(cluster, repository, pools)
+    spec["nodeSelector"] = {labels.DRIVER: version}
+    name = f"gpubake-{version.replace('.', '-')}"
+    return kubernetes_object(_NVIDIA, "NVIDIADriver", name, spec=spec)
+
+
+def _driver_spec(
+    cluster: Cluster, repository: OciRepository, pools: Sequence[ResolvedPool]
+) -> Object:
+    """Say which installer to run, for pools that have one driver."""
     folder, _, image = repository.reference.rpartition("/")
     spec: Object = {
         "driverType": "gpu",
         "usePrecompiled": True,
         "repository": folder,
         "image": image,
-        "version": version,
+        "version": pools[0].built_pair.installer.version,
         "kernelModuleType": "auto",
     }
     if cluster.file.pull_secret:
         spec["imagePullSecrets"] = [cluster.file.pull_secret]
-    if extra_gpus := _extra_gpus(cluster, version):
+    if extra_gpus := _extra_gpus(pools):
         spec["env"] = [_env_var(EXTRA_GPUS, extra_gpus)]
-    spec["nodeSelector"] = {labels.DRIVER: version}
-    name = f"gpubake-{version.replace('.', '-')}"
-    return kubernetes_object("nvidia.com/v1alpha1", "NVIDIADriver", name, spec=spec)
+    return spec
+
+
+def _extra_gpus(pools: Sequence[ResolvedPool]) -> str:
+    """List the GPUs that the pools' driver runs, and that one of its installers must be told of."""
+    module_types = {
+        gpu.pci_id: pool.choice.resolution.module_type
+        for pool in pools
+        for built in pool.built_pairs
+        for gpu in unlisted_gpus(built, pool.node_hardware.gpus)
+    }
+    return labels.as_flag(dict(sorted(module_types.items())))
 
 
 def _alerts(cluster: Cluster) -> Object:

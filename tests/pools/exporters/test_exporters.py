@@ -32,7 +32,7 @@ K80_POOL = {"name": "legacy", "machine": "p2.xlarge", "max": 1}
 H100_POOL = {"name": "hopper", "machine": "p5.4xlarge", "max": 1}
 
 
-def test_the_operator_leaves_the_toolkit_alone_and_gets_one_object_for_each_driver():
+def test_the_operator_leaves_the_toolkit_alone_and_gets_one_object_for_each_pool():
     source = source_of(repository=OciRepository.parse("mirror.example:5000/a/b/driver"))
     output = Output("gpu-operator", T4_POOL, K80_POOL, A100_POOL, source=source, pull_secret="in")
     values = output.one("values.yaml")
@@ -43,10 +43,47 @@ def test_the_operator_leaves_the_toolkit_alone_and_gets_one_object_for_each_driv
     assert values["migManager"] == {"enabled": False}
     assert values["validator"]["cuda"]["env"] == [{"name": "WITH_WORKLOAD", "value": "false"}]
     drivers = [driver["spec"] for driver in output.all("drivers.yaml")]
-    assert [d["nodeSelector"] for d in drivers] == [{"gpubake/driver": v} for v in (OLD, NEW)]
+    assert [(d["nodeSelector"], d["version"]) for d in drivers] == [
+        ({"gpubake/pool": "infer"}, NEW),
+        ({"gpubake/pool": "legacy"}, OLD),
+        ({"gpubake/pool": "train"}, NEW),
+    ]
     assert {(d["repository"], d["image"], *d["imagePullSecrets"]) for d in drivers} == {
         ("mirror.example:5000/a/b", "driver", "in")
     }
+
+
+def test_a_new_driver_changes_only_the_version_of_its_pools_object():
+    before = Output("gpu-operator", T4_POOL, A100_POOL).all("drivers.yaml")
+    changed = Output("gpu-operator", T4_POOL | {"driver": "535"}, A100_POOL)
+    before[0]["spec"]["version"] = MIDDLE
+    assert changed.all("drivers.yaml") == before
+    assert changed.nodes["infer"]["labels"]["gpubake/driver"] == MIDDLE
+
+
+def test_a_pools_object_has_a_name_of_its_own_that_fits_in_a_label():
+    # The operator labels each node with that name.
+    names = ("x" * 40, NEW.replace(".", "-"))
+    pools = [T4_POOL | {"name": name} for name in names]
+    (of_version,) = Output("gpu-operator", *pools, gpu_operator=None).all("drivers.yaml")
+    for driver in Output("gpu-operator", *pools).all("drivers.yaml"):
+        assert len(driver["metadata"]["name"]) <= 63
+        assert driver["metadata"]["name"] != of_version["metadata"]["name"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "warns"), [(None, True), ({}, True), ({"drivers": "Per-Version"}, False)]
+)
+def test_a_file_that_does_not_ask_for_objects_per_pool_keeps_those_per_version(settings, warns):
+    output = Output("gpu-operator", T4_POOL, K80_POOL, A100_POOL, gpu_operator=settings)
+    assert {
+        driver["metadata"]["name"]: driver["spec"]["nodeSelector"]
+        for driver in output.all("drivers.yaml")
+    } == {
+        "gpubake-470-256-02": {"gpubake/driver": OLD},
+        "gpubake-550-163-01": {"gpubake/driver": NEW},
+    }
+    assert ("drivers: per-pool" in output.warnings) == warns
 
 
 def test_the_operator_needs_a_registry():
