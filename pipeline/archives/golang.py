@@ -8,11 +8,24 @@ from pathlib import Path
 
 import platformdirs
 
-from pipeline.errors import HostError
+from pipeline.archives.apt import AptIndex
+from pipeline.errors import HostError, InputError
+from pipeline.formats.lock import GO_ARCHIVE, Pin, Pins, parse_listed_pin
+from pipeline.formats.versions import numbers_of
 from pipeline.host import process
+from pipeline.host.mirrors import without_credentials
 from pipeline.host.sandbox import Sandbox
+from pipeline.host.workspace import Workspace
 
 _SETTINGS = ("GOPROXY", "GOSUMDB", "GONOSUMDB", "GOINSECURE")
+
+
+def newest_go(index: AptIndex) -> str:
+    """Return the name of the package with the newest Go."""
+    names = [name for name in index.names("golang-1.") if re.fullmatch(r"golang-[\d.]+-go", name)]
+    if not names:
+        raise InputError("the base has no Go", "Add a suite that has Go to its `go_repositories`.")
+    return max(names, key=lambda name: numbers_of(name.removeprefix("golang-")))
 
 
 def go_sandbox(root: Path, write: Mapping[str, Path], *, network: bool) -> Sandbox:
@@ -47,3 +60,34 @@ def module_proxies(root: Path) -> list[str]:
     """Return the proxies that Go would ask: the user's, or else its own default."""
     setting = go_sandbox(root, {}, network=False).run(["go", "env", "GOPROXY"])
     return [url.rstrip("/") for url in re.findall(r"https?://[^,|\s]+", setting)]
+
+
+def module_versions(workspace: Workspace, go_root: Path, module: str) -> list[str]:
+    """Return the releases of a module. Go leaves out those that were retracted."""
+    with workspace.folder() as work:
+        go = go_sandbox(go_root, {"/work": work}, network=True)
+        try:
+            listing = go.run(["go", "list", "-m", "-versions", module])
+        except process.CommandError as error:
+            raise HostError(
+                f"cannot list the versions of {module}: {without_credentials(error.message)}",
+                "Check the network and GOPROXY.",
+            ) from None
+    return [word[1:] for word in listing.split() if re.fullmatch(r"v[0-9.]+", word)]
+
+
+def pin_downloads(workspace: Workspace, work: Path) -> Pins:
+    """Pin and cache all that Go has downloaded in a sandbox whose /work was `work`."""
+    proxy = work / "go/pkg/mod/cache/download"
+    files = sorted(path for path in proxy.glob("**/@v/*") if path.suffix in (".mod", ".zip"))
+    return tuple(_pin(workspace, proxy, file) for file in files)
+
+
+def _pin(workspace: Workspace, proxy: Path, file: Path) -> Pin:
+    path = file.relative_to(proxy)
+    blob = workspace.cache.add(file)
+    # A proxy spells a capital letter as "!" and the small one.
+    name = re.sub(r"!([a-z])", lambda match: match[1].upper(), str(path.parents[1]))
+    return parse_listed_pin(
+        name=name, version=path.stem, archive=GO_ARCHIVE, path=str(path), **blob.model_dump()
+    )

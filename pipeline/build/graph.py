@@ -12,11 +12,13 @@ from pipeline.build.installer import (
 )
 from pipeline.build.published import PublishedArtifacts
 from pipeline.build.secure_boot.steps import Signer
+from pipeline.components.builds import LockedBuild, component_step
 from pipeline.formats import naming
 from pipeline.formats.catalog import Base
 from pipeline.formats.digests import digest_of
 from pipeline.formats.lock import DriverSection, KernelSection, Lock, Pins
 from pipeline.host.architectures import architecture_of
+from pipeline.host.component_table import shipped_components
 from pipeline.node.gpus import Gpu, ModuleType
 from pipeline.project import lock_requests
 from pipeline.project.model import Project
@@ -156,6 +158,11 @@ class Graph:
         base = project.bases[row.base]
         digest = f"sha256:{digest_of([pin.sha256 for pin in kernel.image])}"
         is_guest = not project.matrix.images
+        builds = lock_requests.locked_builds(project, lock, cell.os, cell.flavor, arch)
+        components = {
+            name: builds[shipped_components().components[name].build]
+            for name in project.components(cell.os, cell.flavor)
+        }
         spec = ImageSpec(
             id=naming.guest_id(kernel.release, digest) if is_guest else cell.image_id,
             name="guest" if is_guest else project.matrix.name,
@@ -165,15 +172,25 @@ class Graph:
             arch=arch,
             toolkit=project.toolkit(row),
             features=project.features(cell.os, cell.flavor),
+            components={name: build.version for name, build in components.items()},
         )
         fetch = None
         if self._published:
             fetch = self._published.image_step(spec, kernel.release, self._signed_by)
-        disk = self._intern(fetch or self._disk_step(cell, spec, kernel))
+        if self._published and fetch:
+            # As with features, a change of components waits for the next OS version.
+            spec = replace(spec, components=self._published.components_of(spec.id))
+        disk = self._intern(fetch or self._disk_step(cell, spec, kernel, components))
         facts = self._intern(image_facts_step(spec, disk, lock.tools[arch].packages))
         return ImageSteps(spec, base, kernel, disk, facts, digest if is_guest else None, self._keys)
 
-    def _disk_step(self, cell: Cell, spec: ImageSpec, kernel: KernelSection) -> Step:
+    def _disk_step(
+        self,
+        cell: Cell,
+        spec: ImageSpec,
+        kernel: KernelSection,
+        components: Mapping[str, LockedBuild],
+    ) -> Step:
         """Return the step that builds the disk, or the one that signs it under Secure Boot."""
         project = self._project
         lock = self._lock
@@ -187,7 +204,11 @@ class Graph:
         toolkit_base = project.toolkit_base(project.disk_row(row))
         packages = self._intern(packages_step(spec, locked_image, tools))
         toolkit = self._intern(toolkit_step(spec.toolkit, toolkit_base, locked_toolkit, tools))
-        disk = image_step(spec, kernel, packages, toolkit, tools)
+        files = {}
+        for name, build in components.items():
+            compiled = self._intern(build.step())
+            files[name] = self._intern(component_step(name, build.version, compiled, arch))
+        disk = image_step(spec, kernel, packages, toolkit, files, tools)
         if not (self._signer and project.matrix.images):
             return disk
         signing_tools = lock.tools[lock_requests.signing_request(project, arch).name].packages

@@ -1,7 +1,8 @@
 """Builds a node image: first the installed packages, then the features and the disk."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import tarfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.formats.architecture import Architecture
@@ -33,6 +34,8 @@ class ImageSpec:
     arch: str
     toolkit: str
     features: tuple[Feature, ...]
+    # The version of each component, by its name.
+    components: Mapping[str, str] = field(default_factory=dict)
 
     def builder_environment(self) -> dict[str, str]:
         """Return the variables that Garden Linux's builder gives to a feature's scripts."""
@@ -82,9 +85,18 @@ def packages_step(spec: ImageSpec, locked: ImageSection, tools: Pins) -> Step:
 
 
 def image_step(
-    spec: ImageSpec, kernel: KernelSection, packages: Step, toolkit: Step, tools: Pins
+    spec: ImageSpec,
+    kernel: KernelSection,
+    packages: Step,
+    toolkit: Step,
+    components: Mapping[str, Step],
+    tools: Pins,
 ) -> Step:
-    """Return the step that adds the kernel, the toolkit and the features, and makes the disk."""
+    """Return the step that adds the kernel, the programs and the features, and makes the disk.
+
+    Each step of `components` makes a tar file, files.tar, to unpack at the image's root.
+    """
+    component_roles = {f"component {name}": step for name, step in components.items()}
     env = spec.builder_environment() | {
         "GPUBAKE_KERNEL": kernel.release,
         "GPUBAKE_NAME": spec.name,
@@ -93,6 +105,8 @@ def image_step(
         "DISK_UUID": derived_uuid(spec.id, "the disk"),
         "BIOS_BOOT_UUID": derived_uuid(spec.id, "the BIOS boot partition"),
     }
+    for name, version in spec.components.items():
+        env[f"GPUBAKE_{name.upper().replace('-', '_')}_VERSION"] = version
     arch = architecture_of(spec.arch)
 
     def run(job: StepRun) -> None:
@@ -107,7 +121,7 @@ def image_step(
         read = {
             **features,
             **job.debs("/builder/kernel", kernel.image),
-            "/in/toolkit.tar": job.file("toolkit", "toolkit.tar"),
+            "/in/toolkit.tar": _toolkit_with(job, component_roles),
             "/in/rootfs.tar": job.file("packages", "rootfs.tar"),
             "/in/fstab": job.write("fstab", render_fstab(partitions, spec.id)),
             "/in/partitions": job.write(
@@ -123,7 +137,7 @@ def image_step(
         f"image {spec.id}",
         run,
         inputs=[spec.id, env, _content_of(spec.features), arch.root_type, arch.usr_type],
-        needs={"packages": packages, "toolkit": toolkit},
+        needs={"packages": packages, "toolkit": toolkit, **component_roles},
         root=tools,
         pins=kernel.image,
         recipes=("fstab.sh", "image.sh"),
@@ -135,6 +149,21 @@ def image_step(
         },
         uses=(parse_fstab, parse_stat_rules, trim, stage),
     )
+
+
+def _toolkit_with(job: StepRun, component_roles: Iterable[str]) -> Path:
+    """Return one tar file with the files of the toolkit and those of the components."""
+    toolkit = job.file("toolkit", "toolkit.tar")
+    components = [job.file(role, "files.tar") for role in sorted(component_roles)]
+    if not components:
+        return toolkit
+    path = job.folder / "programs.tar"
+    with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as joined:
+        for part in (toolkit, *components):
+            with tarfile.open(part) as archive:
+                for entry in archive:
+                    joined.addfile(entry, archive.extractfile(entry) if entry.isfile() else None)
+    return path
 
 
 def _read_partitions(

@@ -67,6 +67,9 @@ class PublishedArtifacts:
 
         return Step("fetch", f"fetch {image.id}", run, inputs=[image.id, image.sha256])
 
+    def components_of(self, image_id: str) -> dict[str, str]:
+        return self._images[image_id].components
+
     def installer_step(self, spec: InstallerSpec) -> Step | None:
         """Return the step that fetches this installer, or None if the store cannot give it.
 

@@ -12,7 +12,8 @@ from pipeline.build.published import PublishedArtifacts
 from pipeline.errors import GpubakeError
 from pipeline.formats.lock import Lock, Pin
 from pipeline.formats.manifest import Manifest, Pair
-from pipeline.host.cache import Cache, DamagedEntryError
+from pipeline.host.cache import Cache, DamagedEntryError, Outputs
+from pipeline.host.user_files import display_path
 from pipeline.host.workspace import Workspace
 from pipeline.project.model import Project
 from pipeline.project.placeholder_lock import placeholder_lock
@@ -116,6 +117,16 @@ def make(goals: Sequence[Step], lock: Lock, workspace: Workspace, logs: Path) ->
         return outcomes
 
     return _retry_on_damage(attempt, workspace)
+
+
+def make_one(step: Step, lock: Lock, workspace: Workspace, logs: Path) -> Outputs:
+    """Return the outputs of one step, or raise the error that it failed with."""
+    outcomes = make([step], lock, workspace, logs)
+    if failure := outcomes.failures.get(step):
+        if (log := logs / step.log_name).exists():
+            workspace.progress.note(f"log: {display_path(log)}")
+        raise failure.error
+    return outcomes.results[step]
 
 
 def scheduler_for(lock: Lock, workspace: Workspace, logs: Path) -> Scheduler:

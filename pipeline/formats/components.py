@@ -154,5 +154,14 @@ class ComponentTable(UserFileModel):
         component = self.components[name]
         return list(component.programs or self.builds[component.build].program_names)
 
+    def places_of(self, name: str) -> dict[str, str]:
+        """Return the path in an image of each of a component's programs, by its file name."""
+        component = self.components[name]
+        suffix = ".tar" if component.container_image else ""
+        return {program: f"{component.to}/{program}{suffix}" for program in self.programs_of(name)}
+
+    def build_of(self, name: str) -> Build:
+        return self.builds[self.components[name].build]
+
     def builds_of(self, components: Iterable[str]) -> set[str]:
         return {self.components[name].build for name in components}

@@ -130,6 +130,23 @@ class ToolkitSection(Section):
     packages: Pins = omit_if_empty(())
 
 
+class VersionSection(Section):
+    """The version that an OS version got of one build of images/components.yaml.
+
+    Like the kernel, it is chosen for each OS version. So a new row gets the newest release of a
+    series, and the older rows keep theirs.
+    """
+
+    version: Word
+
+
+class BuildSection(Section):
+    """One version of a build of images/components.yaml: Go, and the Go modules that it compiles."""
+
+    go: Pins
+    modules: Pins
+
+
 class DriverSection(Section):
     """One driver, and the packages of its installer's base layer.
 
@@ -155,6 +172,8 @@ class Lock(LockModel):
     images: dict[str, ImageSection] = {}
     kernels: dict[str, KernelSection] = {}
     toolkits: dict[str, ToolkitSection] = {}
+    versions: dict[str, VersionSection] = omit_if_empty({})
+    builds: dict[str, BuildSection] = omit_if_empty({})
     drivers: dict[str, DriverSection] = {}
 
     @model_validator(mode="after")

@@ -13,7 +13,8 @@ CONTAINERD_NAME = "io.containerd.image.name"
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
-_LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+gzip"
+PLAIN_LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar"
+_LAYER_TYPE = f"{PLAIN_LAYER_TYPE}+gzip"
 
 # How one OCI document refers to a blob: by its media type, digest and size.
 Descriptor = dict[str, Any]
@@ -21,11 +22,12 @@ Descriptor = dict[str, Any]
 
 @dataclass(frozen=True)
 class Layer:
-    """One layer of an image. `blob` is the gzipped tar; `diff_id` hashes the plain one."""
+    """One layer of an image. `blob` is the tar as it is stored; `diff_id` hashes the plain one."""
 
     blob: Blob
     diff_id: str
     purpose: str
+    media_type: str = _LAYER_TYPE
 
 
 def image_config(arch: str, layers: Sequence[Layer], settings: Mapping[str, object]) -> bytes:
@@ -48,7 +50,7 @@ def image_manifest(config: bytes, layers: Sequence[Layer]) -> bytes:
             "schemaVersion": 2,
             "mediaType": MANIFEST_TYPE,
             "config": descriptor_of(CONFIG_TYPE, Blob.of(config)),
-            "layers": [descriptor_of(_LAYER_TYPE, layer.blob) for layer in layers],
+            "layers": [descriptor_of(layer.media_type, layer.blob) for layer in layers],
         }
     )
 

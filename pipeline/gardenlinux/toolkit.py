@@ -5,7 +5,6 @@ from pathlib import Path
 from pipeline.build import run
 from pipeline.formats.lock import Lock
 from pipeline.formats.matrix import OsRow
-from pipeline.host.user_files import display_path
 from pipeline.host.workspace import Workspace
 from pipeline.project.lock_requests import toolkit_request
 from pipeline.project.model import Project
@@ -20,9 +19,4 @@ def build_toolkit(
     locked = lock.toolkits[toolkit_request(project, row, arch).name]
     tools = lock.tools[arch].packages
     step = toolkit_step(project.toolkit(disk), project.toolkit_base(disk), locked, tools)
-    outcomes = run.make([step], lock, workspace, logs)
-    if failure := outcomes.failures.get(step):
-        if (log := logs / step.log_name).exists():
-            workspace.progress.note(f"log: {display_path(log)}")
-        raise failure.error
-    return workspace.cache.verified_path(outcomes.results[step]["toolkit.tar"])
+    return workspace.cache.verified_path(run.make_one(step, lock, workspace, logs)["toolkit.tar"])

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
+from pipeline.archives import golang
 from pipeline.archives.apt import Apt, AptIndex, UnknownPackagesError
 from pipeline.errors import HostError, InputError, raise_all
 from pipeline.formats.catalog import Runfiles
@@ -20,16 +20,15 @@ from pipeline.host.progress import activity
 from pipeline.host.user_files import display_path
 from pipeline.host.workspace import Workspace
 from pipeline.lock import kernels
+from pipeline.lock.components import ComponentResolver, Fields
 from pipeline.project import lock_requests
+from pipeline.project.components import components_of
 from pipeline.project.features.model import Feature, packages_of
 from pipeline.project.lock_requests import SectionRequest
 from pipeline.project.model import Project
 from pipeline.vendors.nvidia.pins import packages as drivers
 from pipeline.vendors.nvidia.pins import toolkit
 from pipeline.vendors.nvidia.pins.runfiles import NvidiaDownloads
-
-# The fields of one section, before they are validated.
-Fields = dict[str, Any]
 
 # What Debian takes for granted, plus apt, which installs the rest.
 _ESSENTIAL = ("?essential", "apt", "mawk")
@@ -61,6 +60,8 @@ class SectionResolver:
         self.apt = apt
         self.now = now
         self.groups: dict[str, dict[str, Fields]] = {}
+        self.components = ComponentResolver(project, workspace, self._add_section, self.go)
+        self._go_packages: dict[tuple[str, ...], Pins] = {}
 
     def run(self) -> Lock:
         project = self.project
@@ -113,6 +114,7 @@ class SectionResolver:
         self._add_section(request, partial(self._resolve_image, disk, features, arch))
         request = lock_requests.toolkit_request(project, row, arch)
         self._add_section(request, partial(self._resolve_toolkit, disk, arch))
+        self.components.add_flavor(row, flavor, arch)
 
     def _add_section(self, request: SectionRequest, resolve: Callable[[], Fields]) -> Fields:
         """Add a section and return it: the previous one if it still holds, else a resolved one."""
@@ -187,6 +189,7 @@ class SectionResolver:
                 for name, error in unknown.errors.items()
             )
             raise
+        _refuse_packaged_components(row, features, everything)
         if to_borrow:
             everything += self._base_index(project.toolsets.base, arch).pin_exactly(to_borrow)
         names = {pin.name for pin in index.pin_with_dependencies(_ESSENTIAL)}
@@ -203,13 +206,17 @@ class SectionResolver:
         modules = toolkit.pin_modules(self.workspace, root, self.project.toolkit(row))
         return {"go": go, "modules": modules}
 
-    def go(self, row: OsRow, arch: str) -> tuple[Pins, Path]:
-        """Return the packages that build this row's toolkit, and the root that they make."""
-        base = self.project.bases[self.project.toolkit_base(row)]
-        index = self.apt.index(base.repositories + base.go_repositories, arch)
-        go = index.pin_with_dependencies(
-            [toolkit.newest_go(index), *self.project.toolsets.toolkit_build]
-        )
+    def go(self, row: OsRow, arch: str, more: Sequence[str] = ()) -> tuple[Pins, Path]:
+        """Return the packages that compile Go for this row, and the root that they make."""
+        name = self.project.toolkit_base(row)
+        key = (name, arch, *more)
+        if key not in self._go_packages:
+            base = self.project.bases[name]
+            index = self.apt.index(base.repositories + base.go_repositories, arch)
+            self._go_packages[key] = index.pin_with_dependencies(
+                [golang.newest_go(index), *self.project.toolsets.toolkit_build, *more]
+            )
+        go = self._go_packages[key]
         locate = self.workspace.mirrors.for_locking
         return go, self.workspace.root(go, lambda pin: [locate(pin.archive, self.now)])
 
@@ -273,6 +280,15 @@ def _with_its_features(
         or "Correct the name, add a repository that has it to the base, "
         "or put it in the pkg.exclude of a feature of your own.",
     )
+
+
+def _refuse_packaged_components(row: OsRow, features: Sequence[Feature], packages: Pins) -> None:
+    """Refuse a package, such as containerd, whose programs a component would overwrite."""
+    for name in sorted({pin.name for pin in packages} & set(components_of(features))):
+        raise InputError(
+            f"OS version {row.version} would get {name} twice: as a component, and as a package",
+            f"Remove the package from your features, and any that depends on {name}.",
+        )
 
 
 def _without(pins: Pins, others: Pins) -> Pins:

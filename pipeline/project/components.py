@@ -1,11 +1,25 @@
 """Which components a flavor gets, and where the version of each comes from."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from pipeline.formats.components import KUBERNETES
 from pipeline.formats.matrix import Matrix, OsRow
 from pipeline.host.component_table import shipped_components
 from pipeline.project.features.model import Feature
+
+
+@dataclass(frozen=True)
+class WantedVersion:
+    """What an image asks of a build's version, before the lock has chosen one."""
+
+    # `within`: this version, or the newest of this series. `near`: this series, or the nearest.
+    # `named by`: the version that the leader names, whose own version this is.
+    rule: Literal["within", "near", "named by"]
+    version: str
+    # The minor version of Kubernetes, if the build's version depends on it.
+    kubernetes: str | None = None
 
 
 def named_versions(matrix: Matrix, row: OsRow) -> dict[str, str]:

@@ -8,10 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
+from pipeline.components.builds import LockedBuild
 from pipeline.formats.catalog import AptRepository
 from pipeline.formats.digests import digest_of
 from pipeline.formats.lock import DriverSection, Lock, RequestFields, Section
 from pipeline.formats.matrix import DriverRow, OsRow
+from pipeline.host.component_table import shipped_components
+from pipeline.project.components import WantedVersion
 from pipeline.project.features.model import packages_of
 from pipeline.project.model import Project
 
@@ -108,6 +111,63 @@ def toolkit_request(project: Project, row: OsRow, arch: str) -> SectionRequest:
     return SectionRequest("toolkits", f"{project.toolkit(row)}/{origin}/{arch}", arch, request)
 
 
+def version_request(row: OsRow, build: str, wanted: WantedVersion, arch: str) -> SectionRequest:
+    """Ask which version of a build an OS version gets."""
+    definition = shipped_components().builds[build]
+    version = wanted.version
+    if wanted.rule == "near":
+        version = f"near {version}"
+    elif wanted.rule == "named by" and definition.follows:
+        version = f"that of {definition.follows.build} {version}"
+    name = "/".join(filter(None, (row.version, build, wanted.kubernetes, arch)))
+    return SectionRequest("versions", name, arch, {"module": definition.module, "version": version})
+
+
+def build_request(
+    project: Project, row: OsRow, build: str, version: str, arch: str
+) -> SectionRequest:
+    """Ask for what compiles one version of a build."""
+    definition = shipped_components().builds[build]
+    origin = project.toolkit_base(row)
+    base = project.bases[origin]
+    request = _request_fields(
+        base.repositories + base.go_repositories,
+        packages=[*project.toolsets.toolkit_build, *definition.packages],
+        programs=definition.targets,
+        cgo="yes" if definition.cgo else "no",
+    )
+    return SectionRequest("builds", f"{build}/{version}/{origin}/{arch}", arch, request)
+
+
+def locked_builds(
+    project: Project, lock: Lock, row: OsRow, flavor: str, arch: str
+) -> dict[str, LockedBuild]:
+    """Return the builds of one image by their names. The lock must be current."""
+    chosen: dict[str, str] = {}
+    builds = {}
+    for name in project.builds(row, flavor):
+        wanted = project.wanted_version(row, flavor, name, chosen)
+        chosen[name] = lock.versions[version_request(row, name, wanted, arch).name].version
+        section = lock.builds[build_request(project, row, name, chosen[name], arch).name]
+        builds[name] = LockedBuild(name, chosen[name], section)
+    return builds
+
+
+def _component_requests(
+    project: Project, lock: Lock, row: OsRow, flavor: str, arch: str
+) -> Iterator[SectionRequest]:
+    """Yield the requests of one image's builds, up to the first whose version is not locked."""
+    chosen: dict[str, str] = {}
+    for name in project.builds(row, flavor):
+        wanted = project.wanted_version(row, flavor, name, chosen)
+        request = version_request(row, name, wanted, arch)
+        yield request
+        if not request.is_met_by(lock):
+            return
+        chosen[name] = lock.versions[request.name].version
+        yield build_request(project, row, name, chosen[name], arch)
+
+
 def driver_request(project: Project, row: DriverRow, arch: str) -> SectionRequest:
     """Ask for a driver's runfile or packages, and for its installer's base layer."""
     base: dict[str, Iterable[str]] = {
@@ -156,6 +216,7 @@ def all_requests(project: Project, lock: Lock) -> Iterator[SectionRequest]:
                 yield kernel_request(project, row, lock.os[os.name].kernel, arch)
             yield toolkit_request(project, row, arch)
             yield image_request(project, row, flavor, arch)
+            yield from _component_requests(project, lock, row, flavor, arch)
         for driver in matrix.drivers:
             yield driver_request(project, driver, arch)
 

@@ -15,14 +15,22 @@ from pipeline.formats.catalog import (
     Runfiles,
     Toolsets,
 )
-from pipeline.formats.components import FROM_BASE
+from pipeline.formats.components import CONTAINERD, CONTROL_PLANE, FROM_BASE, KUBELET, KUBERNETES
+from pipeline.formats.kubernetes import minor_in
 from pipeline.formats.matrix import DriverRow, Matrix, OsRow
 from pipeline.formats.naming import with_kubernetes
 from pipeline.formats.versions import branch_of
 from pipeline.host import shipped
 from pipeline.host.architectures import architecture_of
+from pipeline.host.component_table import shipped_components
 from pipeline.node.gpus import Gpu, ModuleType
-from pipeline.project.components import components_of, needs_kubernetes
+from pipeline.project.components import (
+    WantedVersion,
+    components_of,
+    named_versions,
+    needs_kubernetes,
+    origin_of,
+)
 from pipeline.project.features.model import IMPLIED, Feature
 from pipeline.signing.boot_certificate import Certificate
 from pipeline.vendors.nvidia import runfile_layout
@@ -93,6 +101,35 @@ class Project:
     def components(self, row: OsRow, flavor: str) -> list[str]:
         """Return the names of the components in the disk for one of `image_flavors`."""
         return components_of(self.features(row, flavor))
+
+    def builds(self, row: OsRow, flavor: str) -> list[str]:
+        """Return the builds to lock for one of `image_flavors`, each after the one it follows."""
+        table = shipped_components()
+        components = self.components(row, flavor)
+        needed = table.builds_of(components)
+        if KUBELET in components:
+            needed.add(CONTROL_PLANE)
+        return [name for name in table.builds if name in needed]
+
+    def wanted_version(
+        self, row: OsRow, flavor: str, name: str, chosen: Mapping[str, str]
+    ) -> WantedVersion:
+        """Return what an image asks of one of its `builds`. `chosen` has the earlier ones."""
+        build = shipped_components().builds[name]
+        named = named_versions(self.matrix, row)
+        kubernetes = self.image_flavors[flavor].kubernetes
+        minor = minor_in(kubernetes) if origin_of(name, named) == KUBERNETES else None
+        by_key = {CONTAINERD: self.containerd(row), KUBERNETES: kubernetes}
+        if version := by_key.get(name) or named.get(name) or build.version:
+            return WantedVersion("within", version, minor)
+        assert build.follows, "a matrix that names no version is refused when it is loaded"
+        leader = build.follows.build
+        if build.follows.match == "series":
+            series = self.wanted_version(row, flavor, leader, chosen).version.split(".")[:2]
+            return WantedVersion("near", ".".join(series), minor)
+        if build.follows.match == "file":
+            return WantedVersion("named by", chosen[leader], minor)
+        return WantedVersion("within", chosen[leader], minor)
 
     def repositories(self, row: OsRow) -> tuple[AptRepository, ...]:
         return self.bases[row.base].repositories_at(row.version)

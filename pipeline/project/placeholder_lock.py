@@ -46,6 +46,13 @@ def placeholder_lock(project: Project, lock: Lock) -> Lock:
             fill(request, "image", "build", release=release, version=version)
             fill(lock_requests.toolkit_request(project, row, arch), "go", "modules")
             fill(lock_requests.image_request(project, row, flavor, arch), "essential", "packages")
+            chosen: dict[str, str] = {}
+            for name in project.builds(row, flavor):
+                wanted = project.wanted_version(row, flavor, name, chosen)
+                request = lock_requests.version_request(row, name, wanted, arch)
+                chosen[name] = fill(request, version=wanted.version)["version"]
+                request = lock_requests.build_request(project, row, name, chosen[name], arch)
+                fill(request, "go", "modules")
         for driver in project.matrix.drivers:
             request = lock_requests.driver_request(project, driver, arch)
             pin = _placeholder_pin(request)

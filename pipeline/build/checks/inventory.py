@@ -1,10 +1,11 @@
 """The software that an image or installer holds, by its own records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from debian.deb822 import Deb822
+from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from pipeline.formats.attestations.sbom import Inventory, Package
@@ -12,11 +13,11 @@ from pipeline.host.tree import Tree
 from pipeline.vendors.nvidia.toolkit import PROGRAMS
 
 
-def read_inventory(tree: Tree) -> Inventory:
-    """Return the packages that dpkg's records list, and the Go modules in the toolkit."""
+def read_inventory(tree: Tree, go_programs: Iterable[str] = ()) -> Inventory:
+    """Return dpkg's packages, and the Go modules in the toolkit and in `go_programs`."""
     go_modules: set[tuple[str, str]] = set()
-    for name in PROGRAMS:
-        if program := tree.resolve(f"/usr/bin/{name}"):
+    for path in (*(f"/usr/bin/{name}" for name in PROGRAMS), *go_programs):
+        if program := tree.resolve(path):
             go_modules.update(_read_go_modules(program))
     return Inventory(packages=list(_read_packages(tree)), go_modules=sorted(go_modules))
 
@@ -38,11 +39,20 @@ def _read_packages(tree: Tree) -> Iterator[Package]:
             )
 
 
+def read_go_record(program: Path) -> str:
+    """Return what Go has recorded in a program about its build, or "" for any other file."""
+    with program.open("rb") as file:
+        try:
+            section = ELFFile(file).get_section_by_name(".go.buildinfo")
+        except ELFError:
+            return ""
+        return section.data().decode(errors="replace") if section else ""
+
+
 def _read_go_modules(program: Path) -> Iterator[tuple[str, str]]:
     """Yield the path and version of each module that `go version -m` would list."""
-    with program.open("rb") as file:
-        section = ELFFile(file).get_section_by_name(".go.buildinfo")
-        record = section.data().decode(errors="replace") if section else ""
+    record = read_go_record(program)
     if go_version := re.search(r"go(\d+\.\d+(?:\.\d+)?)", record):
         yield "stdlib", f"v{go_version[1]}"
-    yield from re.findall(r"^dep\t(\S+)\t(\S+)", record, re.M)
+    # A module that another replaces is followed by a line that names the other.
+    yield from re.findall(r"^(?:dep\t.*\n=>|dep)\t(\S+)\t(\S+)", record, re.M)

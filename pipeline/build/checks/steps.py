@@ -6,6 +6,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pipeline.build.checks.components import GoProgram, component_problems
 from pipeline.build.checks.facts import ImageFacts, InstallerFacts
 from pipeline.build.checks.image import read_image
 from pipeline.build.checks.installer import read_installer
@@ -22,6 +23,7 @@ from pipeline.formats.nested import nested_value
 from pipeline.formats.settings.toolkit import has_jit_cdi
 from pipeline.formats.versions import numbers_of
 from pipeline.host.architectures import architecture_of
+from pipeline.host.component_table import shipped_components
 from pipeline.host.tree import Tree
 from pipeline.node.smoke.features import CHECKS
 from pipeline.steps.step import Step, StepRun
@@ -52,16 +54,20 @@ _reading = threading.Lock()
 def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
     """Return the step that unpacks a finished disk and reads its facts and its inventory."""
     arch = architecture_of(spec.arch)
+    programs = _go_programs(spec)
 
     def run(job: StepRun) -> None:
         read = {f"/in/{name}": job.file("disk", name) for name in ("disk.raw", "layout")}
         unpacked = _unpack(job, "open-disk.sh", read)
+        tree = Tree(unpacked / "root")
         with _reading:
-            facts = read_image(Tree(unpacked / "root"), unpacked / "vmlinux", arch)
+            facts = read_image(tree, unpacked / "vmlinux", arch)
+        facts.runtime_problems += component_problems(tree, programs)
         (job.out / _FACTS).write_text(facts.model_dump_json())
-        (job.out / INVENTORY).write_text(read_inventory(Tree(unpacked / "root")).model_dump_json())
+        inventory = read_inventory(tree, [program.path for program in programs])
+        (job.out / INVENTORY).write_text(inventory.model_dump_json())
         versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
-        checks = Tree(unpacked / "root").glob(str(CHECKS), "*")
+        checks = tree.glob(str(CHECKS), "*")
         versions["feature_checks"] = [Path(name).name for name in checks]
         (job.out / "versions.json").write_text(json.dumps(versions))
 
@@ -69,13 +75,25 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         "inspect-image",
         f"inspect {spec.id}",
         run,
-        inputs=[arch.elf_machine, arch.library_dir, str(CHECKS)],
+        inputs=[arch.elf_machine, arch.library_dir, str(CHECKS), list(map(asdict, programs))],
         needs={"disk": disk},
         root=tools,
         recipes=("open-disk.sh",),
         variables={"EFI_PROGRAM": arch.efi_program},
-        uses=(read_image, runtime_problems, has_jit_cdi, os_tag, *_READERS),
+        uses=(read_image, component_problems, runtime_problems, has_jit_cdi, os_tag, *_READERS),
     )
+
+
+def _go_programs(spec: ImageSpec) -> list[GoProgram]:
+    """Return the programs of the image's components, apart from those in container images."""
+    table = shipped_components()
+    return [
+        GoProgram(path, table.build_of(name).module, version)
+        for name, version in spec.components.items()
+        # An image from a store may have components of a later gpubake.
+        if name in table.components and not table.components[name].container_image
+        for path in table.places_of(name).values()
+    ]
 
 
 def installer_facts_step(spec: InstallerSpec, assembly: Step, tools: Pins) -> Step:

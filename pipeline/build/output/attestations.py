@@ -17,6 +17,7 @@ from pipeline.formats.attestations.sbom import Inventory, Package
 from pipeline.formats.digests import digest_of, sha256_of_bytes
 from pipeline.formats.lock import RUNFILE, Pin
 from pipeline.host import shipped
+from pipeline.host.component_table import shipped_components
 from pipeline.steps.scheduler import with_needs
 from pipeline.steps.step import Step, recipe_files
 from pipeline.vendors.nvidia.installer import gpu_to_json
@@ -43,9 +44,13 @@ def image_attestations(steps: ImageSteps, digest: str, inventory: Inventory) -> 
     components = [
         *sbom.components_of(inventory, base.os_id, base.version_id or spec.os_version, pins),
         toolkit_component(spec.toolkit),
+        *(
+            sbom.compiled_component(name, shipped_components().build_of(name).module, version)
+            for name, version in spec.components.items()
+        ),
         *_copied_programs(steps),
     ]
-    parameters = {
+    parameters: dict[str, object] = {
         "name": spec.name,
         "os_version": spec.os_version,
         "flavor": spec.flavor,
@@ -53,6 +58,8 @@ def image_attestations(steps: ImageSteps, digest: str, inventory: Inventory) -> 
         "kernel": steps.kernel.release,
         "toolkit": spec.toolkit,
     }
+    if spec.components:
+        parameters["components"] = dict(spec.components)
     properties = {sbom.SCRIPTED_FEATURES: " ".join(_scripted_features(steps))}
     return Attestations(
         sbom.render_sbom("operating-system", spec.id, digest, components, properties),
@@ -137,7 +144,20 @@ def _patch_hashes(steps: InstallerSteps) -> dict[str, str]:
 
 
 def _image_settings(steps: ImageSteps) -> dict[str, str]:
-    return {provenance.OS_ID: steps.spec.os_id, **_shared_settings(steps.disk, steps.keys)}
+    settings = {provenance.OS_ID: steps.spec.os_id, **_shared_settings(steps.disk, steps.keys)}
+    table = shipped_components()
+    # Versions are left out, as the manifest has them. So are defaults, so that a new key of the
+    # table changes nothing.
+    definitions = {
+        name: [
+            table.components[name].model_dump(exclude_defaults=True),
+            table.build_of(name).model_dump(exclude_defaults=True, exclude={"version", "follows"}),
+        ]
+        for name in steps.spec.components
+    }
+    if definitions:
+        settings[provenance.COMPONENTS] = digest_of(definitions)
+    return settings
 
 
 def _installer_settings(steps: InstallerSteps) -> dict[str, str]:

@@ -35,6 +35,7 @@ from pipeline.host.cache import Cache
 from pipeline.project.model import Project
 from pipeline.project.output_dir import oci_blob_path
 from pipeline.project.plan import Plan, PlannedPair
+from pipeline.project.tables import kubernetes_table
 from pipeline.steps.scheduler import Outcomes
 from pipeline.steps.step import Step
 
@@ -166,7 +167,7 @@ class _Collector:
             arch=spec.arch,
             file=f"{folder}/{spec.id}.raw",
             partitions=partitions,
-            **self._fields_by_kind(steps, disk),
+            **self._fields_by_kind(steps, disk, versions["containerd"]),
             **versions,
             **disk.model_dump(),
         )
@@ -174,12 +175,16 @@ class _Collector:
         self.files[image.file] = disk
         return image
 
-    def _fields_by_kind(self, steps: ImageSteps, disk: Blob) -> dict[str, Any]:
+    def _fields_by_kind(self, steps: ImageSteps, disk: Blob, containerd: str) -> dict[str, Any]:
         """Return the fields that only a guest has, or those that only a node image has."""
         if steps.kernel_digest:
             return {"kernel_digest": steps.kernel_digest}
         describe = partial(image_attestations, steps, disk.sha256)
         fields = self._attestation_fields(steps.spec.id, steps.disk, steps.facts, describe)
+        components = dict(steps.spec.components)
+        table = kubernetes_table(self.project.matrix)
+        fields["components"] = components
+        fields["kubernetes"] = table.served_range(containerd, components, steps.spec.flavor)
         if certificate := self.project.certificate:
             fields |= {"signed_by": certificate.sha256, "certificate": certificate.pem}
         return fields

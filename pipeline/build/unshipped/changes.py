@@ -14,6 +14,7 @@ _SETTINGS = {
     provenance.PROGRAM: "gpubake's code in the installer differs",
     provenance.EXTRA_GPUS: "the GPUs added to NVIDIA's list (extra_gpus) differ",
     provenance.PATCH_ORDER: "the order or the module types of the patches differ",
+    provenance.COMPONENTS: "the components, or gpubake's way to build them, differ",
     provenance.OS_ID: "the base's os_id differs",
 }
 
@@ -113,9 +114,15 @@ def _changed_downloads(then: Mapping[str, str], now: Mapping[str, str]) -> Itera
     known = old | new
     paths = [known[sha256] for sha256 in old.keys() ^ new.keys()]
     if paths:
-        # A Debian package's file is NAME_VERSION_ARCH.deb.
-        names = sorted(path.rpartition("/")[2].partition("_")[0] for path in paths)
+        names = sorted(map(_name_of_download, paths))
         yield Change(DOWNLOADS, f"the lock pins other files ({first_few(names)})")
+
+
+def _name_of_download(path: str) -> str:
+    """Return NAME for a package's NAME_VERSION_ARCH.deb, and the path of a Go module."""
+    if "/@v/" in path:
+        return path.partition("/")[2].partition("/@v/")[0]
+    return path.rpartition("/")[2].partition("_")[0]
 
 
 def _changed_keys(name: str, then: str, now: str) -> Change:

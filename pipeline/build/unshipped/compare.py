@@ -123,6 +123,9 @@ class _Comparer:
         if self.compares_lock:
             changes += _compare_value("kernel", image.kernel, steps.kernel.release)
             changes += _compare_value("toolkit", image.toolkit, steps.spec.toolkit)
+            then, now = image.components, steps.spec.components
+            for name in sorted({*then, *now}):
+                changes += _compare_value(name, then.get(name, "none"), now.get(name, "none"))
             changes += self._compare_signer(image)
         return UnshippedArtifact("image", image.id, image.os_version, tuple(changes), unknown)
 

@@ -19,6 +19,7 @@ RECIPES = "gpubake/recipes"
 PROGRAM = "gpubake/nvidia-driver"
 EXTRA_GPUS = "extra_gpus"
 PATCH_ORDER = "patches.yaml"
+COMPONENTS = "gpubake/components"
 OS_ID = "os_id"
 
 _DEFINITION = ("predicate", "buildDefinition")

@@ -38,6 +38,12 @@ def download_component(pin: Pin) -> Component:
     return make_component("application", pin.name, pin.version, purl, pin.sha256)
 
 
+def compiled_component(name: str, module: str, version: str) -> Component:
+    """Describe a component of images/components.yaml. Several may come from one Go module."""
+    purl = f"pkg:golang/{module}@v{quote(version)}"
+    return make_component("application", name, version, purl) | {"bom-ref": f"component:{name}"}
+
+
 def program_component(path: str, sha256: str) -> Component:
     """Describe a program that a feature copies into the image. Its version is unknown."""
     name = path.rpartition("/")[2]

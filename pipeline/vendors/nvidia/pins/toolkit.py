@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.archives import golang
 from pipeline.archives.apt import AptIndex
-from pipeline.archives.golang import go_sandbox
 from pipeline.errors import HostError, InputError
-from pipeline.formats.lock import GO_ARCHIVE, Pin, Pins, parse_listed_pin
+from pipeline.formats.lock import Pins
 from pipeline.formats.versions import numbers_of
 from pipeline.host.mirrors import without_credentials
 from pipeline.host.process import CommandError
@@ -33,26 +33,8 @@ def pin_packages(index: AptIndex, names: Sequence[str], version: str) -> Pins:
     return index.pin_exactly([f"{name}={index.upstream_versions(name)[version]}" for name in names])
 
 
-def newest_go(index: AptIndex) -> str:
-    """Return the name of the package with the newest Go."""
-    names = [name for name in index.names("golang-1.") if re.fullmatch(r"golang-[\d.]+-go", name)]
-    if not names:
-        raise InputError("the base has no Go", "Add a suite that has Go to its `go_repositories`.")
-    return max(names, key=lambda name: numbers_of(name.removeprefix("golang-")))
-
-
 def module_versions(workspace: Workspace, go_root: Path) -> list[str]:
-    """Return the releases of the toolkit's Go module. Go leaves out those that were retracted."""
-    with workspace.folder() as work:
-        go = go_sandbox(go_root, {"/work": work}, network=True)
-        try:
-            listing = go.run(["go", "list", "-m", "-versions", GO_MODULE])
-        except CommandError as error:
-            raise HostError(
-                f"cannot list the toolkit's versions: {without_credentials(error.message)}",
-                "Check the network and GOPROXY.",
-            ) from None
-    return [word[1:] for word in listing.split() if re.fullmatch(r"v[0-9.]+", word)]
+    return golang.module_versions(workspace, go_root, GO_MODULE)
 
 
 def pin_modules(workspace: Workspace, go_root: Path, version: str) -> Pins:
@@ -62,7 +44,7 @@ def pin_modules(workspace: Workspace, go_root: Path, version: str) -> Pins:
     cache.
     """
     with workspace.folder() as work:
-        go = go_sandbox(go_root, {"/work": work}, network=True)
+        go = golang.go_sandbox(go_root, {"/work": work}, network=True)
         try:
             go.run(["go", "mod", "download", f"{GO_MODULE}@v{version}"])
             module = json.loads(go.run(["go", "list", "-m", "-json", f"{GO_MODULE}@v{version}"]))
@@ -70,19 +52,7 @@ def pin_modules(workspace: Workspace, go_root: Path, version: str) -> Pins:
             go.run(["env", "CGO_ENABLED=1", "go", "-C", module["Dir"], "list", "-deps", *programs])
         except CommandError as error:
             raise _download_error(version, without_credentials(error.message)) from None
-        proxy = work / "go/pkg/mod/cache/download"
-        files = sorted(path for path in proxy.glob("**/@v/*") if path.suffix in (".mod", ".zip"))
-        return tuple(_pin(workspace, proxy, file) for file in files)
-
-
-def _pin(workspace: Workspace, proxy: Path, file: Path) -> Pin:
-    path = file.relative_to(proxy)
-    blob = workspace.cache.add(file)
-    # A proxy spells a capital letter as "!" and the small one.
-    name = re.sub(r"!([a-z])", lambda match: match[1].upper(), str(path.parents[1]))
-    return parse_listed_pin(
-        name=name, version=path.stem, archive=GO_ARCHIVE, path=str(path), **blob.model_dump()
-    )
+        return golang.pin_downloads(workspace, work)
 
 
 def _download_error(version: str, cause: str) -> InputError | HostError:

@@ -1,0 +1,1 @@
+"""Components: programs from outside apt, which are pinned, compiled and placed in an image."""
