@@ -44,6 +44,8 @@ class ImageSteps:
     kernel_digest: str | None
     # The fingerprints that may sign each archive.
     keys: Mapping[str, str]
+    # The compiles of its components, by the name of the build. A published image needs none.
+    compiles: Mapping[str, Step]
 
 
 @dataclass(frozen=True)
@@ -182,7 +184,10 @@ class Graph:
             spec = replace(spec, components=self._published.components_of(spec.id))
         disk = self._intern(fetch or self._disk_step(cell, spec, kernel, components))
         facts = self._intern(image_facts_step(spec, disk, lock.tools[arch].packages))
-        return ImageSteps(spec, base, kernel, disk, facts, digest if is_guest else None, self._keys)
+        needed = () if fetch else components.values()
+        compiles = {build.name: self._intern(build.step()) for build in needed}
+        kernel_digest = digest if is_guest else None
+        return ImageSteps(spec, base, kernel, disk, facts, kernel_digest, self._keys, compiles)
 
     def _disk_step(
         self,

@@ -40,7 +40,7 @@ from pipeline.vendors.nvidia.patches import Patch
 from pipeline.vendors.nvidia.steps.driver_files import source_step, userspace_layer_step
 from pipeline.vendors.nvidia.steps.toolkit import toolkit_step
 from pipeline.vendors.nvidia.toolkit import mode_problem
-from tests.support.files import REPOSITORY, project_of, stand_in_lock
+from tests.support.files import MATRIX, REPOSITORY, project_of, stand_in_lock
 from tests.support.reach import modules_used_by
 from tests.support.releases import new_certificate
 
@@ -92,7 +92,7 @@ def steps_of(project, lock):
 @pytest.fixture
 def all_steps(here):
     """Makes every step that builds or checks something, in each of its variants."""
-    project = project_of(here)
+    project = project_of(here, MATRIX + "containerd: 2.3\n")
     lock = stand_in_lock(project)
 
     certificate = new_certificate(here / "keys")

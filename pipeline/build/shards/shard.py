@@ -2,17 +2,19 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Literal, cast
 
 from pipeline.errors import InputError
 from pipeline.formats.digests import digest_of
 from pipeline.project.plan import Plan
 
-# `pairs` are built whole. The others are only the steps of that kind, for the shared cache.
-Work = Literal["pairs", "modules", "toolkit"]
+# `pairs` are built whole. Other work only fills the shared cache: the steps of the kind `modules` or
+# `toolkit`, or for `compile-NAME` one build of images/components.yaml.
+Work = str
+COMPILE = "compile-"
 
 _RANGE = r"\d{1,6}(?:-\d{1,6})?"
-_SHARD = re.compile(rf"([0-9a-f]{{8}}):(pairs|modules|toolkit):({_RANGE}(?:,{_RANGE})*)", re.A)
+_WORK = rf"pairs|modules|toolkit|{COMPILE}[a-z0-9.-]+"
+_SHARD = re.compile(rf"([0-9a-f]{{8}}):({_WORK}):({_RANGE}(?:,{_RANGE})*)", re.A)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Shard:
                 "Give every job the same two files, or plan again.",
             )
         indexes = {index for span in spans for index in range(span[0], span[-1] + 1)}
-        return cls(cast(Work, match[2]), tuple(sorted(indexes)))
+        return cls(match[2], tuple(sorted(indexes)))
 
     def of(self, whole: Plan) -> Plan:
         """Return the part of the plan that this shard names."""

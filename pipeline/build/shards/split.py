@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.build.graph import Graph, PairSteps
-from pipeline.build.shards.shard import Shard, Work
+from pipeline.build.shards.shard import COMPILE, Shard, Work
 from pipeline.host.cache import Cache
 from pipeline.project.plan import Plan
 from pipeline.steps.scheduler import cached_results, with_needs
@@ -43,6 +43,9 @@ def steps_for(work: Work, pair: PairSteps) -> list[Step]:
     """Return the steps of a pair that a shard with this kind of work must run."""
     if work == "pairs":
         return [pair.check]
+    if work.startswith(COMPILE):
+        step = pair.image.compiles.get(work.removeprefix(COMPILE))
+        return [step] if step else []
     made = pair.installer.assembly if work == "modules" else pair.image.disk
     return [step for step in with_needs([made]) if step.kind == work]
 
@@ -55,7 +58,8 @@ def fan_out(graph: Graph, whole: Plan, left: Sequence[int], cache: Cache, disk: 
     is_shared = cache.is_shared
     pairs = {index: graph.steps_of(whole.pairs[index].cell) for index in left}
     modules = _uncached_steps("modules", pairs, cache)
-    toolkits = _uncached_steps("toolkit", pairs, cache)
+    builds = sorted({COMPILE + name for pair in pairs.values() for name in pair.image.compiles})
+    programs = {work: _uncached_steps(work, pairs, cache) for work in ("toolkit", *builds)}
 
     def group_of(index: int) -> Hashable:
         """Keep together the pairs of one image, which is then built and booted once.
@@ -77,9 +81,12 @@ def fan_out(graph: Graph, whole: Plan, left: Sequence[int], cache: Cache, disk: 
         notes.append(f"{subject} not fit in {MAX_JOBS} jobs, and {verb} left for the next run")
     shards = [CiJob(_job_name(whole, indexes), Shard("pairs", tuple(indexes))) for indexes in kept]
     if not is_shared:
-        return CiJobs([], shards, [*notes, *_repeated_compiles(kept, modules, toolkits)])
+        notes += _repeated_compiles(kept, [modules, *programs.values()])
+        return CiJobs([], shards, notes)
     in_this_run = [index for indexes in kept for index in indexes]
-    compiles = _compile_jobs("toolkit", in_this_run, toolkits, MAX_JOBS // 8)
+    compiles = []
+    for work, steps in programs.items():
+        compiles += _compile_jobs(work, in_this_run, steps, MAX_JOBS // 8 // len(programs))
     compiles += _compile_jobs("modules", in_this_run, modules, MAX_JOBS - len(compiles))
     return CiJobs(compiles, shards, notes)
 
@@ -96,13 +103,13 @@ def _uncached_steps(work: Work, pairs: Mapping[int, PairSteps], cache: Cache) ->
 
 
 def _repeated_compiles(
-    shards: Sequence[Sequence[int]], modules: _StepsByPair, toolkits: _StepsByPair
+    shards: Sequence[Sequence[int]], compiles: Sequence[_StepsByPair]
 ) -> Iterator[str]:
     """Yield a note for each compile that more than one shard would run."""
     shard_counts: Counter[Step] = Counter()
     for indexes in shards:
         shard_counts.update(
-            {step for index in indexes for step in modules[index] + toolkits[index]}
+            {step for index in indexes for steps in compiles for step in steps[index]}
         )
     for step, count in shard_counts.items():
         if count > 1:
