@@ -7,8 +7,8 @@ from pipeline.errors import InputError
 from pipeline.formats.digests import digest_of
 from pipeline.project.plan import Plan
 
-# `pairs` are built whole. Other work only fills the shared cache: the steps of the kind `modules` or
-# `toolkit`, or for `compile-NAME` one build of images/components.yaml.
+# `pairs` are built whole. Other work only fills the shared cache: the steps of the kind `modules`
+# or `toolkit`, or for `compile-NAME` one build of images/components.yaml.
 Work = str
 COMPILE = "compile-"
 
