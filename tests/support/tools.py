@@ -58,6 +58,45 @@ def debian(*packages):
 
 
 @cache
+def containerd(suite):
+    """The folder with `containerd` and `ctr` of a Debian suite, which need not be the host's.
+
+    trixie has containerd 1.7, and sid has 2.x.
+    """
+
+    def make(folder):
+        state = folder / "apt"
+        (state / "lists").mkdir(parents=True)
+        mirror = _run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian")
+        keys = "/usr/share/keyrings/debian-archive-keyring.gpg"
+        source = f"deb [signed-by={keys}] {mirror.split()[0]} {suite} main\n"
+        (state / "sources.list").write_text(source)
+        options = [
+            f"-oDir::State={state}",
+            f"-oDir::Cache={state}",
+            f"-oDir::Etc::SourceList={state}/sources.list",
+            "-oDir::Etc::SourceParts=-",
+            "-oAcquire::Languages=none",
+            "-oAcquire::IndexTargets::deb::DEP-11::DefaultEnabled=false",
+        ]
+        _run("apt-get", *options, "update", "--error-on=any")
+        _run("apt-get", *options, "download", f"containerd/{suite}", f"libc6/{suite}", cwd=state)
+        for deb in state.glob("*.deb"):
+            _run("dpkg-deb", "--extract", deb, folder)
+        remove_tree(state)
+        # The host's C library may be too old for them.
+        libraries = folder / "usr/lib/x86_64-linux-gnu"
+        loader = f'"{libraries}/ld-linux-x86-64.so.2" --library-path "{libraries}"'
+        (folder / "bin").mkdir()
+        for name in ("containerd", "ctr"):
+            starter = folder / "bin" / name
+            starter.write_text(f'#!/bin/sh\nexec {loader} "{folder}/usr/bin/{name}" "$@"\n')
+            starter.chmod(0o755)
+
+    return once(("containerd", suite), make) / "bin"
+
+
+@cache
 def conda(*specs):
     """The folder with the programs of these conda-forge packages, such as `cosign=2.5.0`."""
 
