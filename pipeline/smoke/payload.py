@@ -6,6 +6,7 @@ import json
 import tarfile
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import BuildError
@@ -23,6 +24,15 @@ from pipeline.project.output_dir import OutputDir, oci_blob_path
 
 # The size of a guest's boot volume.
 VOLUME_GIB = 16
+
+
+@dataclass(frozen=True)
+class Workload:
+    """An OCI image with one layer, for containers that must not bring a driver of their own."""
+
+    manifest: bytes
+    config: bytes
+    layer: Blob
 
 
 def verify_file(path: Path, sha256: str) -> Path:
@@ -70,6 +80,26 @@ def write_payload(output_dir: OutputDir, installers: Sequence[Installer], path: 
             archive.unlink()
 
 
+def installer_files(output_dir: OutputDir, installer: Installer) -> dict[Blob, Path]:
+    """Return the installer's OCI manifest, config and layers in that order, each checked."""
+    sha256 = installer.digest.removeprefix("sha256:")
+    verify_file(output_dir.folder / oci_blob_path(sha256), sha256)
+    return {
+        blob: verify_file(output_dir.folder / oci_blob_path(blob.sha256), blob.sha256)
+        for blob in output_dir.blobs_of(installer)
+    }
+
+
+def workload_of(installer: Installer, files: Mapping[Blob, Path]) -> Workload:
+    """Return an image of the installer's base layer alone, which has no driver in it."""
+    config, base = list(files)[1:3]
+    diff_id = json.loads(files[config].read_bytes())["rootfs"]["diff_ids"][0]
+    layers = [oci.Layer(base, diff_id.removeprefix("sha256:"), "base")]
+    settings = {"Entrypoint": ["sleep", "infinity"], "Env": [f"PATH={SYSTEM_PATH}"]}
+    workload_config = oci.image_config(installer.arch, layers, settings)
+    return Workload(oci.image_manifest(workload_config, layers), workload_config, base)
+
+
 def _test_program() -> bytes:
     """Return `pipeline.node` as a zip file that Python can import from."""
     content = io.BytesIO()
@@ -81,35 +111,20 @@ def _test_program() -> bytes:
 
 
 def _write_archive(output_dir: OutputDir, installer: Installer, path: Path) -> None:
-    """Write an OCI archive of the installer, and of a workload image to test it with.
-
-    The workload is the installer's base layer alone, which has no driver in it.
-    """
-    sha256 = installer.digest.removeprefix("sha256:")
-    verify_file(output_dir.folder / oci_blob_path(sha256), sha256)
-    blobs = output_dir.blobs_of(installer)
-    manifest, config, base = blobs[:3]
-    files = {
-        blob.sha256: verify_file(output_dir.folder / oci_blob_path(blob.sha256), blob.sha256)
-        for blob in blobs
-    }
-
-    diff_id = json.loads(files[config.sha256].read_bytes())["rootfs"]["diff_ids"][0]
-    layers = [oci.Layer(base, diff_id.removeprefix("sha256:"), "base")]
-    settings = {"Entrypoint": ["sleep", "infinity"], "Env": [f"PATH={SYSTEM_PATH}"]}
-    workload_config = oci.image_config(installer.arch, layers, settings)
-    workload_manifest = oci.image_manifest(workload_config, layers)
-    names = {image_name(installer.tag): manifest, WORKLOAD: Blob.of(workload_manifest)}
+    """Write an OCI archive of the installer, and of a workload image to test it with."""
+    files = installer_files(output_dir, installer)
+    workload = workload_of(installer, files)
+    names = {image_name(installer.tag): next(iter(files)), WORKLOAD: Blob.of(workload.manifest)}
     documents = {
         "oci-layout": oci.LAYOUT_MARKER.encode(),
         "index.json": oci.layout_index(names, oci.CONTAINERD_NAME).encode(),
     }
-    for content in (workload_config, workload_manifest):
+    for content in (workload.config, workload.manifest):
         documents[f"blobs/sha256/{Blob.of(content).sha256}"] = content
     with tarfile.open(path, "w", dereference=True) as archive:
         _add_bytes(archive, documents)
-        for name, file in files.items():
-            archive.add(file, f"blobs/sha256/{name}")
+        for blob, file in files.items():
+            archive.add(file, f"blobs/sha256/{blob.sha256}")
 
 
 def _add_bytes(archive: tarfile.TarFile, files: Mapping[str, bytes]) -> None:

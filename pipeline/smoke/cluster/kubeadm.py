@@ -2,11 +2,14 @@
 
 import json
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from pipeline.pools.exporters import user_data
 from pipeline.smoke.cluster import network
 from pipeline.smoke.cluster.api import Object, cluster_role_binding
 from pipeline.smoke.cluster.control_plane import ControlPlane
+from pipeline.smoke.cluster.manager import NodeSetup, TestPool
+from pipeline.smoke.vm.qemu import HOST_NAME
 
 _JOINING_NODES = "system:bootstrappers:kubeadm:default-node-token"
 _NODES = "system:nodes"
@@ -32,6 +35,24 @@ _KUBELET_CONFIGURATION = {
     "rotateCertificates": True,
     "staticPodPath": "/etc/kubernetes/manifests",
 }
+
+
+class KubeadmManager:
+    """The `ClusterManager` of a cluster that nodes join with a bootstrap token."""
+
+    def api_server_flags(self) -> Mapping[str, str]:
+        return {}
+
+    def node_setup(self, cluster: ControlPlane, pool: TestPool) -> NodeSetup:
+        target = user_data.KubeadmCluster(
+            cluster.node_endpoint.removeprefix("https://"),
+            user_data.ca_hashes(cluster.authority.certificate_pem.encode()),
+            token=admit_kubeadm_nodes(cluster),
+        )
+        return NodeSetup(HOST_NAME, user_data.for_kubeadm(target, pool.labels, pool.taints))
+
+    def tend(self, cluster: ControlPlane) -> None:
+        """Do nothing: the controller manager approves such a node's certificate."""
 
 
 def admit_kubeadm_nodes(cluster: ControlPlane) -> str:

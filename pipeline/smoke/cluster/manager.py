@@ -17,8 +17,8 @@ class TestPool:
 
     image: Image
     labels: Mapping[str, str]
-    # As the kubelet's flag spells them: key=value:Effect.
-    taints: Sequence[str]
+    # Each has a key, a value and an effect.
+    taints: Sequence[Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,10 @@ class NodeSetup:
     # server and the registry need no entry.
     forwards: Mapping[tuple[str, int], int] = field(default_factory=dict)
     qemu_options: Sequence[str] = ()
-    # Text files by their paths. They are written early in each boot, before the network is up.
+    # Text files by their paths. They are written early in the boot, before the network is up.
     files: Mapping[str, str] = field(default_factory=dict)
+    # For the evidence: what was not the real thing.
+    note: str = ""
 
 
 class ClusterManager(Protocol):

@@ -14,6 +14,7 @@ from pipeline.formats.architecture import QemuSettings
 from pipeline.formats.user_file.fields import DEFAULT_ARCH
 from pipeline.host import process
 from pipeline.host.architectures import architecture_of
+from pipeline.project.features.model import names_in
 from pipeline.signing.boot_certificate import ovmf_variables
 from pipeline.smoke.payload import VOLUME_GIB
 from pipeline.smoke.vm.watchdog import Watchdog, usage_of
@@ -22,6 +23,8 @@ Accelerator = Literal["kvm", "tcg"]
 Bus = Literal["virtio-blk-pci", "nvme"]
 Firmware = Literal["bios", "uefi"]
 
+HOST_NAME = "smoke"
+TOO_SLOW = "the host was too slow for a verdict, so run it again when it has less to do"
 # How long a guest may be idle and silent, and how long it may work on one check.
 SILENCE_SECONDS = 600
 CHECK_SECONDS = 3600
@@ -53,17 +56,21 @@ class VirtualMachine:
     # For benchmarks. Otherwise an emulated guest's clock follows its work, not the host's clock.
     has_real_clock: bool = False
     arch: str = DEFAULT_ARCH
+    memory_mib: int = 2048
+    more_options: Sequence[str] = ()
     # Set by `run`. What failed may then be the host's fault, and proves nothing.
     host_was_slow: bool = field(default=False, init=False)
 
-    def prepare(self, disk: Path, user_data: str, payload: Path | None = None) -> None:
-        """Make an overlay, which leaves `disk` unchanged, and a seed drive with the user data."""
+    def prepare(self, disk: Path, user_data: str | None, payload: Path | None = None) -> None:
+        """Make an overlay, which leaves `disk` unchanged, and a seed drive with any user data."""
         (self.folder / "disk.raw").symlink_to(disk.absolute())
         create = ["qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", "disk.raw"]
         process.run([*create, "overlay.qcow2", f"{VOLUME_GIB}G"], cwd=self.folder)
-        (self.folder / "seed").mkdir()
-        (self.folder / "seed/meta-data").write_text("instance-id: smoke\nlocal-hostname: smoke\n")
-        (self.folder / "seed/user-data").write_text(user_data)
+        if user_data is not None:
+            seed = self.folder / "seed"
+            seed.mkdir()
+            (seed / "meta-data").write_text(f"instance-id: smoke\nlocal-hostname: {HOST_NAME}\n")
+            (seed / "user-data").write_text(user_data)
         if payload:
             (self.folder / "payload.tar").symlink_to(payload.absolute())
 
@@ -77,6 +84,20 @@ class VirtualMachine:
     def reported(self) -> str:
         """Return what the test has written to the second serial port: its events."""
         return self._read("report.log")
+
+    def fatal_output(self) -> str | None:
+        """Return the console's line after which the guest will get no further, if there is one."""
+        fatal = _FATAL_OUTPUT.search(self.console())
+        return fatal[0].strip() if fatal else None
+
+    def command(self, firmware: Firmware) -> list[str]:
+        """Return the command that boots the guest. It must run in `folder`."""
+        firmware_options = self._prepare_firmware(firmware)
+        return [self._qemu.program, *self._options(), *firmware_options, *self.more_options]
+
+    def counts_instructions(self) -> bool:
+        """Return whether the guest's clock follows the instructions that it has run."""
+        return self.accelerator == "tcg" and not self.has_real_clock
 
     def run(self, firmware: Firmware) -> str | None:
         """Run the guest until it powers off or reboots. If it had to be stopped, return why."""
@@ -95,13 +116,12 @@ class VirtualMachine:
                     now - checked_at, usage, report=self.reported(), signs=(console, written)
                 )
                 checked_at = now
-                fatal = _FATAL_OUTPUT.search(console)
-                trouble = fatal[0].strip() if fatal else watchdog.trouble()
+                trouble = self.fatal_output() or watchdog.trouble()
             return trouble is not None
 
         self._start(firmware, must_be_stopped)
         # A real clock runs on while the guest waits, and the guest's own time limits expire.
-        was_rushed = watchdog.was_starved() and not self._counts_instructions()
+        was_rushed = watchdog.was_starved() and not self.counts_instructions()
         if was_rushed or watchdog.is_overdue():
             self.host_was_slow = True
         return trouble
@@ -124,23 +144,20 @@ class VirtualMachine:
         return architecture_of(self.arch).qemu
 
     def _start(self, firmware: Firmware, until: Callable[[], bool]) -> None:
-        command = [self._qemu.program, *self._options(), *self._prepare_firmware(firmware)]
+        command = self.command(firmware)
         log = self.folder / "qemu.log"
         try:
             process.run(command, cwd=self.folder, log=log, until=until, timeout=24 * 3600)
         except process.CommandError as error:
             raise HostError(f"QEMU failed: {error.message}", "Run `gpubake doctor`.") from None
 
-    def _counts_instructions(self) -> bool:
-        """Return whether the guest's clock follows the instructions that it has run."""
-        return self.accelerator == "tcg" and not self.has_real_clock
-
     def _options(self) -> list[str]:
-        options = ["-accel", self.accelerator, "-machine", self._qemu.machine, "-m", "2048"]
+        options = ["-accel", self.accelerator, "-machine", self._qemu.machine]
+        options += ["-m", str(self.memory_mib)]
         options += ["-cpu", self._qemu.cpus[self.accelerator]]
         options += ["-smp", _PROCESSORS[self.accelerator]]
         options += ["-nodefaults", "-display", "none", "-no-reboot", "-pidfile", "qemu.pid"]
-        if self._counts_instructions():
+        if self.counts_instructions():
             # An instruction takes 2 ns, so the time limits inside the guest hold on any host.
             options += ["-icount", "shift=1,sleep=on"]
         # A card on a closed network, since a node does not finish booting without an address.
@@ -150,7 +167,8 @@ class VirtualMachine:
             options += ["-serial", f"chardev:{name}"]
         options += ["-drive", "if=none,id=system,format=qcow2,cache=unsafe,file=overlay.qcow2"]
         options += ["-device", f"{self.bus},drive=system,serial=system,bootindex=0"]
-        options += ["-drive", "if=virtio,driver=vvfat,dir=seed,label=CIDATA,read-only=on"]
+        if (self.folder / "seed").exists():
+            options += ["-drive", "if=virtio,driver=vvfat,dir=seed,label=CIDATA,read-only=on"]
         if (self.folder / "payload.tar").exists():
             options += ["-drive", "if=none,id=payload,format=raw,read-only=on,file=payload.tar"]
             options += ["-device", "virtio-blk-pci,drive=payload,serial=payload"]
@@ -177,6 +195,11 @@ class VirtualMachine:
     def _read(self, name: str) -> str:
         path = self.folder / name
         return path.read_text(errors="replace") if path.exists() else ""
+
+
+def disk_bus(flavor: str) -> Bus:
+    """Return the boot disk's bus. EC2 uses NVMe, so an `aws` image must boot from that."""
+    return "nvme" if "aws" in names_in(flavor) else "virtio-blk-pci"
 
 
 def best_accelerator(

@@ -9,7 +9,6 @@ from pipeline.formats.manifest import Evidence
 from pipeline.host import interrupt
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
-from pipeline.project.features.model import names_in
 from pipeline.project.output_dir import OutputDir
 from pipeline.smoke.evidence import (
     Event,
@@ -21,9 +20,7 @@ from pipeline.smoke.evidence import (
     without_duplicate_runs,
 )
 from pipeline.smoke.payload import user_data, verify_file, write_payload
-from pipeline.smoke.vm.qemu import Accelerator, Bus, VirtualMachine, best_accelerator
-
-_TOO_SLOW = "the host was too slow for a verdict, so run it again when it has less to do"
+from pipeline.smoke.vm.qemu import TOO_SLOW, Accelerator, VirtualMachine, best_accelerator, disk_bus
 
 
 def pending_in_vm(pairs: Sequence[BuiltPair]) -> list[BuiltPair]:
@@ -161,7 +158,7 @@ class _ImageTest:
             guest = VirtualMachine(
                 folder,
                 self._accelerator,
-                _disk_bus(self._image.flavor),
+                disk_bus(self._image.flavor),
                 certificate=self._image.certificate,
                 arch=self._image.arch,
             )
@@ -180,17 +177,12 @@ class _ImageTest:
         return _BootResult(events, trouble, guest.host_was_slow)
 
 
-def _disk_bus(flavor: str) -> Bus:
-    """Return the boot disk's bus. EC2 uses NVMe, so an `aws` image must boot from that."""
-    return "nvme" if "aws" in names_in(flavor) else "virtio-blk-pci"
-
-
 def _excuse_failure(event: Event) -> Event:
     """Turn a failed check into a reason why the test did not run. Other events stay as they are."""
     if event["event"] != "check" or event["passed"]:
         return event
     subject = {key: event[key] for key in ("installer", "module_type") if key in event}
-    return not_run_event(f"{_TOO_SLOW} ({event['name']}: {event['detail']})") | subject
+    return not_run_event(f"{TOO_SLOW} ({event['name']}: {event['detail']})") | subject
 
 
 def _last_event(events: Sequence[Event]) -> str | None:
