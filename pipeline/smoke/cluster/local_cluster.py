@@ -12,6 +12,7 @@ from pipeline.pools import labels
 from pipeline.smoke.cluster import additions, network
 from pipeline.smoke.cluster.api import Object
 from pipeline.smoke.cluster.control_plane import ControlPlane, Programs, start_control_plane
+from pipeline.smoke.cluster.eks.manager import eks_manager
 from pipeline.smoke.cluster.guest import MEMORY_MIB, PATIENCE_SECONDS, Guest
 from pipeline.smoke.cluster.kubeadm import KubeadmManager
 from pipeline.smoke.cluster.manager import ClusterManager, NodeSetup, TestPool
@@ -113,4 +114,6 @@ def start_local_cluster(
 
 
 def _manager_for(image: Image, folder: Path, logs: Path) -> AbstractContextManager[ClusterManager]:
+    if "nodeadm" in image.components:
+        return eks_manager(folder, logs)
     return nullcontext(KubeadmManager())

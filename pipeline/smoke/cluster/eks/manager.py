@@ -28,7 +28,6 @@ class EksManager:
     metadata_port: int
     ec2_port: int
     webhook_kubeconfig: Path
-    note: str = NOTE
 
     def api_server_flags(self) -> Mapping[str, str]:
         return {"authentication-token-webhook-config-file": str(self.webhook_kubeconfig)}
@@ -36,7 +35,7 @@ class EksManager:
     def node_setup(self, cluster: ControlPlane, pool: TestPool) -> NodeSetup:
         authority = cluster.authority.certificate_pem.encode()
         details = EksCluster(CLUSTER_NAME, cluster.node_endpoint, authority, network.SERVICE_CIDR)
-        self.metadata.user_data = for_eks(details, pool.labels, [*map(_taint, pool.taints)])
+        self.metadata.user_data = for_eks(details, pool.labels, pool.taints)
         ec2_url = f"http://{network.SERVERS_ADDRESS}:{self.ec2_port}"
         return NodeSetup(
             name=instance.PRIVATE_DNS_NAME,
@@ -48,6 +47,7 @@ class EksManager:
             },
             qemu_options=("-uuid", instance.UUID),
             files={"/etc/eks/environment": f"AWS_ENDPOINT_URL_EC2={ec2_url}\n"},
+            note=NOTE,
         )
 
     def tend(self, cluster: ControlPlane) -> None:
@@ -82,9 +82,3 @@ def _kubeconfig(url: str) -> str:
             "current-context": "eks",
         }
     )
-
-
-def _taint(flag: str) -> dict[str, str]:
-    assignment, _, effect = flag.rpartition(":")
-    key, _, value = assignment.partition("=")
-    return {"key": key, "value": value, "effect": effect}
