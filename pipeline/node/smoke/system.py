@@ -15,6 +15,7 @@ WORKLOAD = "smoke.invalid/workload:1"
 RUNTIME = "/usr/bin/nvidia-container-runtime"
 _CONFIG = Path("/etc/containerd/config.toml")
 _REGISTRIES = "/etc/containerd/certs.d"
+_DROP_INS = "/etc/containerd/conf.d/*.toml"
 _LABELS = Path("/etc/kubernetes/node-feature-discovery/features.d/gpubake")
 
 
@@ -62,15 +63,10 @@ def containerd(*, edited: bool) -> str:
 def edit_as_gardener_does() -> str:
     """gardener-node-agent parses the file, sets these keys and writes it out anew."""
     config = tomllib.loads(_CONFIG.read_text())
-    require(config.get("version") == 2, "this test knows only version 2 of config.toml")
-    section = ("plugins", "io.containerd.grpc.v1.cri")
-    for *path, key, value in (
-        ("imports", [*config.get("imports", []), "/etc/containerd/conf.d/*.toml"]),
-        (*section, "sandbox_image", WORKLOAD),
-        (*section, "registry", "config_path", _REGISTRIES),
-        (*section, "cni", "bin_dir", "/opt/cni/bin"),
-        (*section, "containerd", "runtimes", "runc", "options", "SystemdCgroup", True),
-    ):
+    imports = config.setdefault("imports", [])
+    if _DROP_INS not in imports:
+        imports.append(_DROP_INS)
+    for *path, key, value in gardener_settings(config.get("version"), _containerd_version()):
         table = config
         for name in path:
             table = table.setdefault(str(name), {})
@@ -78,6 +74,31 @@ def edit_as_gardener_does() -> str:
     _CONFIG.write_text("".join(f"{json.dumps(k)} = {_toml(v)}\n" for k, v in config.items()))
     run("systemctl", "restart", "containerd", check=False)
     return containerd(edited=True)
+
+
+def gardener_settings(file_version: object, release: tuple[int, ...]) -> list[tuple[object, ...]]:
+    """Return the path of each key, followed by its value. `release` is containerd's."""
+    require(file_version in (2, 3, 4), "this test knows only versions 2 to 4 of config.toml")
+    if file_version == 2:
+        images = runtime = ("plugins", "io.containerd.grpc.v1.cri")
+        sandbox: tuple[str, ...] = ("sandbox_image",)
+    else:
+        images = ("plugins", "io.containerd.cri.v1.images")
+        runtime = ("plugins", "io.containerd.cri.v1.runtime")
+        sandbox = ("pinned_images", "sandbox")
+    takes_a_list = file_version != 2 and release >= (2, 2)
+    plugins = ("bin_dirs", ["/opt/cni/bin"]) if takes_a_list else ("bin_dir", "/opt/cni/bin")
+    return [
+        (*images, *sandbox, WORKLOAD),
+        (*images, "registry", "config_path", _REGISTRIES),
+        (*runtime, "cni", *plugins),
+        (*runtime, "containerd", "runtimes", "runc", "options", "SystemdCgroup", True),
+    ]
+
+
+def _containerd_version() -> tuple[int, ...]:
+    """Return the major and the minor version, from a line such as `containerd PATH v2.3.1 ID`."""
+    return tuple(map(int, re.findall("[0-9]+", run("containerd", "--version").split()[2])[:2]))
 
 
 def _merged_files() -> str:

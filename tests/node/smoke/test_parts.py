@@ -79,3 +79,17 @@ def test_a_long_wait_keeps_the_console_alive_and_ends_at_its_limit(monkeypatch, 
     with pytest.raises(report.CheckError, match="too late"):
         report.wait_for(lambda: None, "too late", seconds=1200)
     assert capsys.readouterr().out.count("still waiting") == 19
+
+
+@pytest.mark.parametrize(
+    ("file_version", "release", "section", "key"),
+    [
+        (2, (1, 7), "io.containerd.grpc.v1.cri", "bin_dir"),
+        (2, (2, 3), "io.containerd.grpc.v1.cri", "bin_dir"),
+        (3, (2, 1), "io.containerd.cri.v1.runtime", "bin_dir"),
+        (3, (2, 3), "io.containerd.cri.v1.runtime", "bin_dirs"),
+    ],
+)
+def test_gardeners_keys_follow_the_file_and_the_release(file_version, release, section, key):
+    paths = [setting[:-1] for setting in system.gardener_settings(file_version, release)]
+    assert ("plugins", section, "cni", key) in paths
