@@ -31,6 +31,9 @@ fabric_libraries: [libibumad3, libstdc++6, zlib1g]
 # Makes the unified kernel image of a Secure Boot build. The key never comes near it.
 boot_signing: [bash, coreutils, dash, mtools, systemd-boot-efi, systemd-ukify]
 
+# The servers of `smoke --on cluster`, beside Kubernetes' own. They run on the host.
+test_cluster: [docker-registry, etcd-server]
+
 # For `toolkit_source: packages`. What they depend on, every image has.
 toolkit_packages:
   repository: {archive: nvidia-toolkit, suite: ./}

@@ -295,6 +295,7 @@ class Toolsets(UserFileModel):
     installer_helpers: Many[Package]
     fabric_libraries: Many[Package]
     boot_signing: Many[Package]
+    test_cluster: Many[Package]
     toolkit_packages: ToolkitPackages
     guest: GuestSettings
 

@@ -75,6 +75,11 @@ class SectionResolver:
                 self._add_section(
                     request, partial(self._resolve_tools, project.toolsets.boot_signing, arch)
                 )
+            if project.has_kubelet:
+                request = lock_requests.cluster_tools_request(project, arch)
+                self._add_section(
+                    request, partial(self._resolve_tools, project.toolsets.test_cluster, arch)
+                )
             for row, flavor in product(project.matrix.os, project.image_flavors):
                 self._add_os_row(row, flavor, arch)
             self._add_drivers(arch)

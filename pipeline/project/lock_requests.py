@@ -63,6 +63,13 @@ def signing_request(project: Project, arch: str) -> SectionRequest:
     return SectionRequest("tools", f"secure-boot/{arch}", arch, request)
 
 
+def cluster_tools_request(project: Project, arch: str) -> SectionRequest:
+    """Ask for the packages of etcd and the registry, which `smoke --on cluster` runs."""
+    repositories = project.bases[project.toolsets.base].repositories
+    request = _request_fields(repositories, packages=project.toolsets.test_cluster)
+    return SectionRequest("tools", f"cluster/{arch}", arch, request)
+
+
 def os_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionRequest:
     """Ask which kernel an OS version gets."""
     kernel_flavor = project.kernel_flavor(row, flavor)
@@ -209,6 +216,8 @@ def all_requests(project: Project, lock: Lock) -> Iterator[SectionRequest]:
         yield tools_request(project, arch)
         if project.certificate and matrix.images:
             yield signing_request(project, arch)
+        if project.has_kubelet:
+            yield cluster_tools_request(project, arch)
         for row, flavor in product(matrix.os, project.image_flavors):
             os = os_request(project, row, flavor, arch)
             yield os

@@ -102,6 +102,15 @@ class Project:
         """Return the names of the components in the disk for one of `image_flavors`."""
         return components_of(self.features(row, flavor))
 
+    @property
+    def has_kubelet(self) -> bool:
+        """Whether some image gets a kubelet, and so can be tested in a cluster."""
+        return any(
+            KUBELET in self.components(row, flavor)
+            for row in self.matrix.os
+            for flavor in self.image_flavors
+        )
+
     def builds(self, row: OsRow, flavor: str) -> list[str]:
         """Return the builds to lock for one of `image_flavors`, each after the one it follows."""
         table = shipped_components()

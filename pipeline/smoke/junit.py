@@ -3,14 +3,14 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from pipeline.formats.manifest import Evidence, Manifest, Pair
+from pipeline.formats.manifest import CLUSTER, Evidence, Manifest, Pair
 
 
 def render_junit(manifest: Manifest) -> str:
     """Return a test suite for each run of each pair, with a test case for each check."""
     root = Element("testsuites", name=manifest.name)
     for pair in manifest.pairs:
-        root.extend(_suite(pair, evidence) for evidence in pair.evidence)
+        root.extend(_suite(pair, evidence) for evidence in (*pair.evidence, *pair.cluster_evidence))
     indent(root)
     # A console's control characters are not allowed in XML, even escaped.
     text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", tostring(root, encoding="unicode"))
@@ -22,7 +22,8 @@ def _suite(pair: Pair, evidence: Evidence) -> Element:
         evidence.level,
         pair.node,
         pair.driver,
-        evidence.module_type,
+        # A test in a cluster loads no module.
+        None if evidence.level == CLUSTER else evidence.module_type,
         evidence.instance_type,
     )
     name = " ".join(part for part in parts if part)

@@ -17,7 +17,10 @@ _EC2 = {
 @task(
     "gpubake smoke --on ec2 --region us-east-1 --bucket my-staging",
     **_EC2,
-    on="PLACE: Where to test: vm (a virtual machine on this host) or ec2. Default: vm.",
+    on="PLACE: Where to test: vm (a virtual machine on this host), cluster (such a machine as a "
+    "node of a Kubernetes cluster on this host) or ec2. Default: vm.",
+    flavor="FLAVOR: Only this flavor, such as kvm-kubeadm.",
+    keep="With --on cluster, leave the cluster of one image up for kubectl, until Ctrl-C.",
     again="Also run the tests that have passed already.",
     subnet="ID: Launch in this subnet, which needs a route to S3. Default: the default VPC's.",
     instance_type="TYPE: Test on this EC2 instance type. Default: the smallest that fits.",
@@ -48,8 +51,10 @@ def smoke(
     jobs: str = "",
     json: bool = False,
     run_name: str = "",
+    flavor: list[str] | None = None,
+    keep: bool = False,
 ) -> None:
-    """Test each built pair in a VM or on EC2 GPUs, and record the results."""
+    """Test each built pair in a VM, in a cluster or on EC2 GPUs, and record the results."""
     from pipeline.smoke.tasks.smoke import SmokeArgs, run_smoke
 
     opened = open_project(matrix, out, cache)
@@ -58,7 +63,18 @@ def smoke(
     limits = {"max_instances": max_instances, "max_minutes": max_minutes}
     settings = with_overrides(opened.matrix.smoke, {**place, **instances, **limits})
     pairs = PairSelection(os or (), driver or ())
-    args = SmokeArgs(opened, settings, pairs, shard, run_name, jobs, again=again, dry_run=dry_run)
+    args = SmokeArgs(
+        opened,
+        settings,
+        pairs,
+        shard,
+        run_name,
+        jobs,
+        again=again,
+        dry_run=dry_run,
+        flavors=flavor or (),
+        keep=keep,
+    )
     finish(run_smoke(args, TERMINAL), as_json=json)
 
 

@@ -6,14 +6,16 @@ from pydantic import BeforeValidator, Field
 
 from pipeline.formats.user_file.fields import Many, RegionName, UserFileModel, matching
 
+Place = Literal["vm", "cluster", "ec2"]
+
 
 class SmokeSettings(UserFileModel):
     """Defaults for the flags of `smoke` and `sweep`."""
 
-    on: Annotated[Literal["vm", "ec2"], BeforeValidator(lambda text: str(text).lower())] = Field(
+    on: Annotated[Place, BeforeValidator(lambda text: str(text).lower())] = Field(
         "vm",
-        description="Where to test: in a virtual machine on this host, or on EC2 instances with "
-        "GPUs.",
+        description="Where to test: in a virtual machine on this host, in a Kubernetes cluster on "
+        "this host, or on EC2 instances with GPUs.",
     )
     region: RegionName | None = Field(
         None, description="The AWS region of EC2 tests. Default: the one in your AWS settings."

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 from pipeline.errors import HostError
 from pipeline.formats.built_pairs import BuiltPair
-from pipeline.formats.manifest import Check, Evidence
+from pipeline.formats.manifest import Check, Evidence, Image
 from pipeline.host.progress import Progress
 from pipeline.project.output_dir import OutputDir
 from pipeline.smoke.cluster import checks, images
@@ -15,6 +16,11 @@ from pipeline.smoke.cluster.local_cluster import LocalCluster
 from pipeline.smoke.vm.qemu import TOO_SLOW
 
 _DETAIL_LENGTH = 1500
+
+
+def logs_of(output_dir: OutputDir, image: Image) -> Path:
+    """Return the folder for the logs of an image's guest and of its cluster's servers."""
+    return output_dir.logs / f"cluster-{image.id}"
 
 
 class CheckSequence:
@@ -28,8 +34,6 @@ class CheckSequence:
         self._output_dir = output_dir
         self._progress = progress
         self._log = f"logs/cluster-{self._image.id}.log"
-        # For the logs of the guest and of the servers.
-        self.logs = output_dir.logs / f"cluster-{self._image.id}"
         self._of_image: list[Check] = []
         self._of_installer: dict[str, list[Check]] = {built.installer.id: [] for built in pairs}
         self._obstacle: str | None = None
@@ -46,8 +50,8 @@ class CheckSequence:
         """Say why the checks that are left will not run."""
         self._obstacle = obstacle
 
-    def finish(self) -> list[Evidence]:
-        """Write the log, and return each pair's evidence."""
+    def record(self) -> list[Evidence]:
+        """Write the log and each pair's evidence into the output folder. Return the evidence."""
         evidence = [
             evidence_of(
                 built,
@@ -58,9 +62,8 @@ class CheckSequence:
             )
             for built in self._pairs
         ]
-        lines = [
-            f"The guest's journal and console, and the servers' logs, are in {self.logs.name}/."
-        ]
+        logs = logs_of(self._output_dir, self._image)
+        lines = [f"The guest's journal and console, and the servers' logs, are in {logs.name}/."]
         for built, run in zip(self._pairs, evidence, strict=True):
             lines += ["", f"{built}: {run.result}"]
             lines += [f"  {check.name} {check.result}: {check.detail}" for check in run.checks]
@@ -68,6 +71,7 @@ class CheckSequence:
                 lines.append(f"  {run.reason}")
         self._output_dir.logs.mkdir(exist_ok=True)
         (self._output_dir.folder / self._log).write_text("\n".join(lines) + "\n")
+        self._output_dir.record(evidence)
         return evidence
 
     def _run(self, cluster: LocalCluster) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pipeline.errors import BuildError, HostError
 from pipeline.formats.built_pairs import BuiltPair
-from pipeline.formats.manifest import Evidence
+from pipeline.formats.manifest import CLUSTER, Evidence
 from pipeline.host.user_files import display_path
 from pipeline.project.manifest_result import ManifestResult
 from pipeline.text.printout import BLANK_LINE, JsonResult, Line, Printout, TextTable
@@ -76,13 +76,14 @@ class SmokeResult(ManifestResult):
             if not evidence.reason:
                 continue
             name = names.get((evidence.image_digest, evidence.installer_digest))
+            test = "in a cluster" if evidence.level == CLUSTER else evidence.module_type
             yield BLANK_LINE
-            yield Line(f"{name} {evidence.module_type} {evidence.result}: {evidence.reason}")
+            yield Line(f"{name} {test} {evidence.result}: {evidence.reason}")
             if evidence.log:
                 yield Line(f"log: {display_path(self.out / evidence.log)}", indent=2)
 
     def _table(self) -> TextTable:
-        rows = []
+        rows: list[tuple[str | None, ...]] = []
         for built_pair in self.built_pairs:
             pair = built_pair.pair
             rows += [
@@ -90,4 +91,6 @@ class SmokeResult(ManifestResult):
                 for run in pair.evidence
                 if run.level != "static"
             ]
+            if run := built_pair.last_cluster_run():
+                rows.append((pair.node, pair.driver, None, run.level, run.result, None))
         return TextTable(("IMAGE", "DRIVER", "MODULES", "LEVEL", "RESULT", "INSTANCE"), rows)

@@ -1,4 +1,4 @@
-"""The task `smoke`: tests built pairs in VMs or on EC2, and records the evidence."""
+"""The task `smoke`: tests built pairs in VMs, in clusters or on EC2, and records the evidence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from functools import partial
 from pipeline.build.selection import parse_shard
 from pipeline.clouds.aws.client import Aws
 from pipeline.clouds.aws.ownership import parse_run_name
-from pipeline.errors import InputError
-from pipeline.formats.built_pairs import BuiltPair, built_pairs_of
+from pipeline.errors import InputError, suggest
+from pipeline.formats.built_pairs import BuiltPair, built_pairs_of, images_of
 from pipeline.formats.manifest import Evidence, Manifest
+from pipeline.formats.naming import flavor_covers
 from pipeline.formats.settings.smoke import SmokeSettings
 from pipeline.host.files import write_file
 from pipeline.host.reporter import Reporter
@@ -19,6 +20,10 @@ from pipeline.project.output_dir import OutputDir
 from pipeline.project.plan import make_plan
 from pipeline.project.selection import ALL_PAIRS, PairSelection
 from pipeline.smoke.cloud.run import Ec2Test, plan_ec2
+from pipeline.smoke.cluster.evidence import has_passed
+from pipeline.smoke.cluster.local_cluster import can_join
+from pipeline.smoke.cluster.programs import locked_programs
+from pipeline.smoke.cluster.run import ClusterTest
 from pipeline.smoke.evidence import without_duplicate_runs
 from pipeline.smoke.junit import render_junit
 from pipeline.smoke.tasks.results import ListedLaunch, SmokeDryRun, SmokeResult
@@ -41,6 +46,9 @@ class SmokeArgs:
     # Also run the tests that have passed already.
     again: bool = False
     dry_run: bool = False
+    flavors: Sequence[str] = ()
+    # Leave the cluster up afterwards.
+    keep: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,18 +56,24 @@ class _PlannedTests:
     notes: Sequence[str]
     launches: Sequence[ListedLaunch]
     run: Callable[[Workspace], list[Evidence]]
+    # Whether it may have to compile, for which the host needs the sandbox.
+    compiles: bool = False
 
 
 def run_smoke(args: SmokeArgs, reporter: Reporter) -> SmokeResult | SmokeDryRun:
     """Test the selected pairs, and write their evidence and junit.xml to the output folder."""
     output = OutputDir(args.opened.out)
     run_name = parse_run_name(args.run_name)
+    if args.keep and args.settings.on != "cluster":
+        raise InputError("--keep is only for --on cluster", "Add --on cluster, or drop --keep.")
     cells = _cells_of_shard(args) if args.shard else None
-    built_pairs = _select(output.built_manifest(), args.selection, cells)
+    built_pairs = _select(output.built_manifest(), args, cells)
     if not built_pairs:
         raise InputError("no pair of this shard is built", "Run `gpubake build` with this --shard.")
     if args.settings.on == "vm":
         tests = _plan_in_vms(args, built_pairs, output)
+    elif args.settings.on == "cluster":
+        tests = _plan_in_clusters(args, built_pairs, output)
     else:
         tests = _plan_on_ec2(args, built_pairs, output, run_name)
     for note in tests.notes:
@@ -68,12 +82,12 @@ def run_smoke(args: SmokeArgs, reporter: Reporter) -> SmokeResult | SmokeDryRun:
         return SmokeDryRun(tests.launches)
 
     try:
-        with args.opened.workspace(args.jobs, reporter, builds=False) as workspace:
+        with args.opened.workspace(args.jobs, reporter, builds=tests.compiles) as workspace:
             evidence = tests.run(workspace)
     finally:
         write_file(output.folder / "junit.xml", render_junit(output.built_manifest()))
     manifest = output.built_manifest()
-    return SmokeResult(manifest, output.folder, _select(manifest, args.selection, cells), evidence)
+    return SmokeResult(manifest, output.folder, _select(manifest, args, cells), evidence)
 
 
 def _cells_of_shard(args: SmokeArgs) -> _CellKeys:
@@ -83,25 +97,71 @@ def _cells_of_shard(args: SmokeArgs) -> _CellKeys:
     return {pair.cell.key for pair in shard.of(whole).pairs}
 
 
-def _select(
-    manifest: Manifest, selection: PairSelection, cells: _CellKeys | None
-) -> list[BuiltPair]:
-    built_pairs = built_pairs_of(manifest, selection.os_versions, selection.drivers)
+def _select(manifest: Manifest, args: SmokeArgs, cells: _CellKeys | None) -> list[BuiltPair]:
+    built_pairs = built_pairs_of(manifest, args.selection.os_versions, args.selection.drivers)
+    if args.flavors:
+        built_pairs = _of_flavors(built_pairs, args.flavors)
     if cells is None:
         return built_pairs
     return [built_pair for built_pair in built_pairs if built_pair.pair.cell in cells]
 
 
+def _of_flavors(built_pairs: list[BuiltPair], typed: Sequence[str]) -> list[BuiltPair]:
+    known = {built.pair.flavor for built in built_pairs}
+    chosen = set()
+    for text in typed:
+        meant = {flavor for flavor in known if flavor_covers(text.strip().lower(), flavor.lower())}
+        if not meant:
+            raise InputError(f"no selected pair has --flavor {text}", suggest(text, known))
+        chosen |= meant
+    return [built for built in built_pairs if built.pair.flavor in chosen]
+
+
+def _passed_already(count: int) -> list[str]:
+    return [f"{count_of(count, 'pair has', 'pairs have')} passed already"] if count else []
+
+
 def _plan_in_vms(args: SmokeArgs, built_pairs: list[BuiltPair], output: OutputDir) -> _PlannedTests:
     pending = built_pairs if args.again else pending_in_vm(built_pairs)
-    passed = len(built_pairs) - len(pending)
-    notes = [f"{count_of(passed, 'pair has', 'pairs have')} passed already"] if passed else []
+    notes = _passed_already(len(built_pairs) - len(pending))
     launches = [
         ListedLaunch(built_pair, module_type)
         for built_pair in without_duplicate_runs(pending)
         for module_type in built_pair.installer.module_types
     ]
     return _PlannedTests(notes, launches, partial(smoke_in_vms, pending, output))
+
+
+def _plan_in_clusters(
+    args: SmokeArgs, built_pairs: list[BuiltPair], output: OutputDir
+) -> _PlannedTests:
+    joining = [built for built in built_pairs if built.image and can_join(built.image)]
+    # A workflow runs every shard alike, and some may have no such image.
+    if not joining and (args.keep or not args.shard):
+        raise InputError(
+            "--on cluster needs an image that joins by kubeadm or EKS, and none is selected",
+            "Give the matrix `kubernetes:` and a flavor such as kvm-kubeadm or aws-eks, and build.",
+        )
+    images = sorted({built.disk.id for built in joining})
+    if args.keep and len(images) > 1:
+        raise InputError(
+            f"--keep takes one image, and these are selected: {', '.join(images)}",
+            "Choose one with --flavor and --os.",
+        )
+    pending = [built for built in joining if args.again or not has_passed(built)]
+    notes = _passed_already(len(joining) - len(pending))
+    if left_out := len(built_pairs) - len(joining):
+        notes.append(f"left out {count_of(left_out, 'pair')} with neither kubeadm nor nodeadm")
+
+    def run(workspace: Workspace) -> list[Evidence]:
+        to_boot = images_of(joining if args.keep else pending)
+        if not to_boot:
+            return []
+        with locked_programs(args.opened, workspace, to_boot) as programs:
+            test = ClusterTest(output, workspace, programs)
+            return test.run_and_keep(joining, pending) if args.keep else test.run(pending)
+
+    return _PlannedTests(notes, [ListedLaunch(built, "") for built in pending], run, compiles=True)
 
 
 def _plan_on_ec2(
