@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from pipeline.errors import suggest
 from pipeline.formats.components import CONTAINERD, KUBERNETES
-from pipeline.formats.kubernetes import parse_minor
+from pipeline.formats.kubernetes import Judgement, parse_minor
 from pipeline.formats.matrix import OsRow
 from pipeline.formats.naming import with_kubernetes
 from pipeline.formats.user_file.document import Place
@@ -32,16 +32,17 @@ def component_faults(project: Project) -> Iterator[Fault]:
     for index, flavor in enumerate(matrix.flavors):
         if flavor in project.flavors:
             yield from _flavor_faults(project, ("flavors", index), flavor)
-    for index, row in enumerate(matrix.os):
-        # Rows with the same containerd have the same faults.
-        if project.containerd(row) not in map(project.containerd, matrix.os[:index]):
-            yield from _containerd_faults(project, index, row)
+    rows = enumerate(matrix.os)
+    # Rows that take the top-level `containerd` have the same faults.
+    yield from dict.fromkeys(
+        fault for n, row in rows for fault in _containerd_faults(project, n, row)
+    )
 
 
 def notes_on_unused_versions(project: Project) -> Iterator[str]:
     """Yield a note for each version in the matrix that no flavor has a use for."""
     matrix = project.matrix
-    if matrix.kubernetes and not any(each.kubernetes for each in project.image_flavors.values()):
+    if matrix.kubernetes and not _has_kubernetes(project):
         yield "`kubernetes` has no effect, as no flavor has a kubelet"
     named = {name for place in (matrix, *matrix.os) for name in place.components}
     for row in matrix.os if named else ():
@@ -49,6 +50,26 @@ def notes_on_unused_versions(project: Project) -> Iterator[str]:
             named -= set(project.components(row, flavor))
     for name in sorted(named):
         yield f"the version under `components` for {name} has no effect, as no flavor has it"
+
+
+def warnings_on_unknown_support(project: Project) -> list[str]:
+    """Return a warning for each kubelet of which it is not known that its containerd serves it."""
+    judgements = [each for row in project.matrix.os for each in _judge_containerd(project, row)]
+    return list(dict.fromkeys(each.reason for each in judgements if each.answer == "unknown"))
+
+
+def _judge_containerd(project: Project, row: OsRow) -> list[Judgement]:
+    """Judge a row's containerd against each version of Kubernetes that the row is built for."""
+    containerd = project.containerd(row)
+    if not containerd or not _has_kubernetes(project):
+        return []
+    table = kubernetes_table(project.matrix)
+    minors = map(parse_minor, project.matrix.kubernetes)
+    return [table.judge_containerd(containerd, minor) for minor in minors]
+
+
+def _has_kubernetes(project: Project) -> bool:
+    return any(flavor.kubernetes for flavor in project.image_flavors.values())
 
 
 def _stock_node_faults(project: Project) -> Iterator[Fault]:
@@ -100,14 +121,7 @@ def _flavor_faults(project: Project, place: Place, flavor: str) -> Iterator[Faul
 
 
 def _containerd_faults(project: Project, index: int, row: OsRow) -> Iterator[Fault]:
-    containerd = project.containerd(row)
-    if not containerd:
-        return
     place: Place = ("os", index, CONTAINERD) if row.containerd else (CONTAINERD,)
-    table = kubernetes_table(project.matrix)
-    for version in dict.fromkeys(each.kubernetes for each in project.image_flavors.values()):
-        if not version:
-            continue
-        judgement = table.judge_containerd(containerd, parse_minor(version))
+    for judgement in _judge_containerd(project, row):
         if judgement.answer == "no":
             yield place, judgement.reason, "Name a later containerd, or another Kubernetes."

@@ -9,7 +9,7 @@ from pipeline.formats import naming
 from pipeline.formats.lock import DriverSection, KernelSection, Lock
 from pipeline.formats.matrix import DriverRow, Exclusion, OsRow
 from pipeline.formats.versions import VersionRange, alternatives_in, starts_with
-from pipeline.project.component_faults import notes_on_unused_versions
+from pipeline.project.component_faults import notes_on_unused_versions, warnings_on_unknown_support
 from pipeline.project.lock_requests import driver_request, os_request
 from pipeline.project.model import Project
 from pipeline.vendors.nvidia.toolkit import device_plugin_problem
@@ -71,7 +71,8 @@ def make_plan(project: Project, lock: Lock) -> Plan:
         *_notes_on_unused_exclusions(rules, cells),
         *_notes_on_unused_patches(project, cells),
     )
-    return Plan(pairs, notes, tuple(_toolkit_warnings(project)))
+    warnings = (*_toolkit_warnings(project), *warnings_on_unknown_support(project))
+    return Plan(pairs, notes, warnings)
 
 
 def _exclusion_reason(rules: Sequence[Exclusion], cell: Cell) -> str | None:

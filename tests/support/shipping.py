@@ -88,6 +88,7 @@ def _image(folder, steps, rewrite):
         flavor=spec.flavor,
         arch=spec.arch,
         kernel=steps.kernel.release,
+        components=spec.components,
         toolkit=spec.toolkit,
         containerd="1.7.24",
         file=f"images/{spec.id}.raw",
