@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from pipeline.formats.components import is_series
 from pipeline.formats.versions import numbers_of, starts_with
 
 
@@ -13,22 +12,16 @@ def within(series: str, releases: Iterable[str]) -> list[str]:
 
 
 def nearest(target: str, releases: Iterable[str]) -> list[str]:
-    """Return releases by their distance from a series or a version. Later ones go first.
+    """Return the releases of the target's series, newest first, and then those of other series.
 
-    Of another series than the target's, only its newest release counts.
+    A later patch release than the target is preferred, as it may hold a security fix. Of another
+    series only the newest release counts, and later series go before earlier ones.
     """
-    ordered = sorted(set(releases) - {target}, key=numbers_of)
+    ordered = sorted(set(releases), key=numbers_of)
     series = numbers_of(target)[:2]
-    own = [release for release in ordered if numbers_of(release)[:2] == series]
-    if is_series(target):
-        own.reverse()
-    else:
-        later = [release for release in own if numbers_of(release) > numbers_of(target)]
-        # A proxy may serve a version that it does not list.
-        own = [target, *later, *(release for release in reversed(own) if release not in later)]
     newest = {numbers_of(release)[:2]: release for release in ordered}
     return [
-        *own,
+        *(release for release in reversed(ordered) if numbers_of(release)[:2] == series),
         *(release for other, release in newest.items() if other > series),
         *(release for other, release in reversed(newest.items()) if other < series),
     ]

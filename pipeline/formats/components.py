@@ -92,7 +92,7 @@ class Follows(UserFileModel):
     build: Name
     match: Literal["version", "series", "file"] = Field(
         description="`version`: the leader's very version. `series`: the leader's series, or the "
-        "nearest. `file`: the version that a file of the leader's module names, or the nearest."
+        "nearest. `file`: the series that a file of the leader's module names, or the nearest."
     )
     file: str = ""
 

@@ -15,7 +15,7 @@ class WantedVersion:
     """What an image asks of a build's version, before the lock has chosen one."""
 
     # `within`: this version, or the newest of this series. `near`: this series, or the nearest.
-    # `named by`: the version that the leader names, whose own version this is.
+    # `named by`: near the version that the leader names, whose own version this is.
     rule: Literal["within", "near", "named by"]
     version: str
     # The minor version of Kubernetes, if the build's version depends on it.

@@ -17,7 +17,7 @@ def test_a_series_means_its_newest_release_by_number():
 @pytest.mark.parametrize(
     ("target", "order"),
     [
-        ("1.4.3", "1.4.3 1.4.9 1.4.10 1.4.2 1.4.1 1.6.1 1.40.0 1.3.9"),
+        ("1.4.3", "1.4.10 1.4.9 1.4.2 1.4.1 1.6.1 1.40.0 1.3.9"),
         ("1.6", "1.6.1 1.6.0 1.40.0 1.4.10 1.3.9"),
         ("1.5", "1.6.1 1.40.0 1.4.10 1.3.9"),
     ],
@@ -27,9 +27,9 @@ def test_the_nearest_release_is_of_the_same_series_and_else_a_later_one(target, 
 
 
 @given(VERSIONS, st.lists(VERSIONS))
-def test_a_named_version_comes_first_and_the_listings_order_does_not_count(target, listed):
+def test_each_listed_series_is_tried_whatever_the_listings_order(target, listed):
     order = nearest(target, listed)
-    assert order[0] == target
+    assert {each.rpartition(".")[0] for each in order} == {v.rpartition(".")[0] for v in listed}
     assert len(order) == len(set(order))
-    assert set(order) <= {target, *listed}
+    assert set(order) <= set(listed)
     assert order == nearest(target, reversed(listed))

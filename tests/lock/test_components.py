@@ -20,7 +20,7 @@ class Proxy:
     def __init__(self):
         self.listed = {
             "v2": ["2.2.9", "2.3.9", "2.3.10", "2.4.0"],
-            "runc": ["1.5.2", "1.5.3", "1.5.4", "1.6.0"],
+            "runc": ["1.4.2", "1.5.3", "1.5.4", "1.6.0"],
             "kubernetes": ["1.35.4", "1.36.3", "1.36.8"],
             "cri-tools": ["1.34.0", "1.37.0", "1.38.0"],
         }
@@ -78,17 +78,17 @@ def test_a_new_row_gets_the_newest_release_and_older_rows_keep_theirs(proxy, gpu
     assert gpubake("lock").code == 0
     assert versions_in(here) == {
         "13.1.0/containerd": "2.3.10",
-        "13.1.0/runc": "1.5.3",
+        "13.1.0/runc": "1.5.4",
         "13.2.0/containerd": "2.3.11",
-        "13.2.0/runc": "1.5.3",
+        "13.2.0/runc": "1.5.4",
     }
-    assert proxy.pinned == ["containerd 2.3.10", "runc 1.5.3", "containerd 2.3.11"]
+    assert proxy.pinned == ["containerd 2.3.10", "runc 1.5.4", "containerd 2.3.11"]
 
     edit(here, "containerd: 2.3", "containerd: 2.2.9")
-    proxy.runc_version = "v1.5.2"
+    proxy.runc_version = "v1.4.0"
     assert "version was 2.3 and is now 2.2.9" in gpubake("build").err
     assert gpubake("lock").code == 0
-    assert set(versions_in(here).values()) == {"2.2.9", "1.5.2"}
+    assert set(versions_in(here).values()) == {"2.2.9", "1.4.2"}
 
 
 def test_kubernetes_brings_its_control_plane_and_the_nearest_tools(proxy, gpubake, here):
