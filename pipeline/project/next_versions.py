@@ -1,7 +1,7 @@
 """Which rows `update` follows, and how it numbers their successors.
 
-A line is the OS rows with the same base, `kernel` setting and toolkit settings. Its head is the row
-that `update` gives a successor.
+A line is the OS rows with the same base, `kernel` setting, toolkit settings and series of
+containerd. Its head is the row that `update` gives a successor.
 """
 
 import re
@@ -161,7 +161,8 @@ def _family(project: Project, row: OsRow) -> object:
     toolkit = None
     if project.matrix.images:
         toolkit = (project.has_packaged_toolkit(row), toolkit_series(project, row))
-    return row.base, release, toolkit
+    containerd = numbers_of(project.containerd(row) or "")[:2]
+    return row.base, release, toolkit, containerd
 
 
 def _is_series(row: OsRow) -> bool:

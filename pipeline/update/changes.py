@@ -12,7 +12,7 @@ from pipeline.project.model import Project
 
 @dataclass(frozen=True, order=True)
 class VersionChange:
-    """A package, kernel or toolkit that goes from one version to another."""
+    """A package, kernel, toolkit or component that goes from one version to another."""
 
     name: str
     old: str
@@ -34,6 +34,7 @@ class NewOs:
     other_packages: tuple[VersionChange, ...]
     # Features, patches and keys that have changed since the last release.
     inputs: tuple[Change, ...] = ()
+    components: tuple[VersionChange, ...] = ()
 
 
 @dataclass(frozen=True)

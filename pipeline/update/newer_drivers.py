@@ -6,7 +6,7 @@ from pipeline.formats.lock import DriverSection, Lock, Pin
 from pipeline.formats.matrix import DriverRow
 from pipeline.formats.versions import branch_of, numbers_of
 from pipeline.host.progress import activity
-from pipeline.lock.refresh import Fields
+from pipeline.lock.components import Fields
 from pipeline.node.gpus import Gpu
 from pipeline.project import next_versions
 from pipeline.project.lock_requests import driver_request

@@ -1,7 +1,7 @@
 """Gives each line of OS versions a new row, when a change is worth a new image.
 
-A new kernel, toolkit or suite, a security fix and a changed input are worth one. Other package
-updates wait for the next row.
+A new kernel, toolkit, component or suite, a security fix and a changed input are worth one. Other
+package updates wait for the next row.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from pipeline.host.progress import activity
 from pipeline.lock import kernels
 from pipeline.project import lock_requests, next_versions
 from pipeline.project.model import Project
-from pipeline.update import fixes
+from pipeline.update import fixes, newer_components
 from pipeline.update.changes import NewOs, VersionChange
 from pipeline.update.search import Search
 from pipeline.update.suites import later_suites
@@ -51,6 +51,8 @@ class OsSearch:
                     if new := self._add_successor(head, suite):
                         added.append(new)
                         head = new.row
+        if self._search.lock.versions:
+            newer_components.note_releases_not_taken(self._search)
         return added
 
     def _suites_to_add(self, head: OsRow) -> list[str]:
@@ -72,10 +74,18 @@ class OsSearch:
         row = head.model_copy(update={"version": self._next_version(head, suite)})
         if next_versions.has_exact_kernel(head) and not self._still_has_kernel(head, row):
             return None
-        project, lock = search.try_rows(os=(*rows, row))
+        held = newer_components.with_components_of(search.lock, head, row)
+        project, lock = search.try_rows(held, os=(*rows, row))
         new = self._compare(project, lock, head, row)
+        if lock.versions:
+            # Components that cannot be locked must not hold back the kernel and the fixes.
+            with search.collect_errors(f"the components of OS version {head.version}"):
+                unchosen = newer_components.without_components_of(lock, row)
+                _, newer = search.try_rows(unchosen, os=(*rows, row))
+                changes = newer_components.component_changes(project, newer, head, row)
+                new, lock = replace(new, components=changes), newer
         if version := self._newer_toolkit(head):
-            # A toolkit that cannot be locked must not hold back the kernel and the fixes.
+            # Nor must a toolkit.
             with search.collect_errors(f"toolkit {version}"):
                 row = row.model_copy(update={"toolkit": version})
                 project, lock = search.try_rows(lock, os=(*rows, row))
@@ -83,7 +93,14 @@ class OsSearch:
                     new, row=row, toolkit=VersionChange("toolkit", project.toolkit(head), version)
                 )
         is_new_suite = suite != suite_of(head.version)
-        if new.kernels or new.security or new.toolkit or new.inputs or is_new_suite:
+        if (
+            new.kernels
+            or new.security
+            or new.toolkit
+            or new.components
+            or new.inputs
+            or is_new_suite
+        ):
             search.project = project
             search.lock = lock
             return new

@@ -12,8 +12,9 @@ from pipeline.formats.versions import branch_of
 from pipeline.host.cache import Cache
 from pipeline.node.gpus import Gpu
 from pipeline.project.model import Project
-from pipeline.project.next_versions import os_lines
+from pipeline.project.next_versions import os_heads, os_lines
 from pipeline.project.plan import Cell, Plan, PlannedPair, make_plan
+from pipeline.project.tables import kubernetes_table
 from pipeline.steps.scheduler import cached_results, with_needs
 from pipeline.update.changes import NewDriver, NewOs, NewRevision, Update, VersionChange
 from pipeline.update.history import History
@@ -61,6 +62,7 @@ def make_report(
             if s.identity not in old_steps
         ],
         "end_of_life": list(_ends_of_life(update.project, today)),
+        "containerd_end_of_life": list(_containerd_ends_of_life(update.project, today)),
         "notes": [
             *update.notes,
             *dict.fromkeys(_rules_left_behind(update, plan, pairs)),
@@ -93,6 +95,7 @@ def _os_to_json(new: NewOs) -> Report:
         "base": new.row.base,
         "kernels": _changes_to_json(new.kernels),
         "toolkit": new.toolkit.to_json() if new.toolkit else None,
+        "components": _changes_to_json(new.components),
         "security": _changes_to_json(new.security),
         "other_packages": _changes_to_json(new.other_packages),
         "inputs": _changes_to_json(new.inputs),
@@ -146,11 +149,25 @@ def _ends_of_life(project: Project, today: date) -> Iterator[Report]:
     """Yield the driver branches whose end of life is past, near or unknown."""
     for branch in sorted({branch_of(row.version) for row in project.matrix.drivers}):
         facts = project.tables.branches.get(branch)
-        if not facts or not facts.end_of_life:
-            yield {"branch": branch, "date": None, "status": "unknown"}
-        elif facts.end_of_life <= today + _END_OF_LIFE_NOTICE:
-            status = "near" if facts.end_of_life > today else "past"
-            yield {"branch": branch, "date": str(facts.end_of_life), "status": status}
+        if notice := _notice_of(facts.end_of_life if facts else None, today):
+            yield {"branch": branch, **notice}
+
+
+def _containerd_ends_of_life(project: Project, today: date) -> Iterator[Report]:
+    """Yield the lines' series of containerd whose end of life is past, near or unknown."""
+    table = kubernetes_table(project.matrix)
+    versions = filter(None, map(project.containerd, os_heads(project)))
+    for series in sorted({".".join(version.split(".")[:2]) for version in versions}):
+        if notice := _notice_of(table.end_of_life(series), today):
+            yield {"series": series, **notice}
+
+
+def _notice_of(end_of_life: date | None, today: date) -> Report | None:
+    if not end_of_life:
+        return {"date": None, "status": "unknown"}
+    if end_of_life > today + _END_OF_LIFE_NOTICE:
+        return None
+    return {"date": str(end_of_life), "status": "near" if end_of_life > today else "past"}
 
 
 def _rules_left_behind(update: Update, plan: Plan, new: list[PlannedPair]) -> Iterator[str]:

@@ -15,6 +15,11 @@ _END_OF_LIFE = {
     "near": "Driver branch {} reaches its end of life on {}.",
     "unknown": "No end of life is known for driver branch {}.",
 }
+_CONTAINERD_END_OF_LIFE = {
+    "past": "containerd {} **reached its end of life** on {}.",
+    "near": "containerd {} reaches its end of life on {}.",
+    "unknown": "No end of life is known for containerd {}.",
+}
 
 
 def render_summary(report: Report) -> str:
@@ -83,10 +88,14 @@ class _SummaryWriter:
         if report["changed"] and not gpus:
             gpus = ["None: no driver release is added."]
         yield from self._section("GPUs gained or lost", gpus)
-        ends = (
+        ends = [
             _fill(_END_OF_LIFE[each["status"]], each["branch"], each["date"])
             for each in report["end_of_life"]
-        )
+        ]
+        ends += [
+            _fill(_CONTAINERD_END_OF_LIFE[each["status"]], each["series"], each["date"])
+            for each in report["containerd_end_of_life"]
+        ]
         yield from self._section("End of life", ends)
         yield from self._section("Notes", (_fill("{}.", note) for note in report["notes"]))
 
@@ -105,7 +114,8 @@ class _SummaryWriter:
         title = _fill(
             "**OS version {}** follows {} on {}", new["version"], new["follows"], new["base"]
         )
-        details = [_format_change(change) for change in (*new["kernels"], new["toolkit"]) if change]
+        moves = (*new["kernels"], new["toolkit"], *new["components"])
+        details = [_format_change(change) for change in moves if change]
         details += self._inputs(new["inputs"], new["follows"]) + self._security(new["security"])
         if others := new["other_packages"]:
             names = self._shorten([_fill("{}", change["name"]) for change in others])

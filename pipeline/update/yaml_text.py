@@ -12,7 +12,7 @@ import yaml
 
 from pipeline.formats.user_file.yaml_loader import Loader
 
-Value = str | Sequence[str]
+Value = str | Sequence[str] | Mapping[str, str]
 
 _BREAK = r"\r\n|\r|\n"
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -195,6 +195,12 @@ def _append_in_flow(text: str, parent: Span, entry: str, last: Span) -> str:
 
 def _format_value(value: Value, like: Span | None) -> str:
     """Format a value with the quotes of `like`, or with double quotes if it needs them."""
+    if isinstance(value, Mapping):
+        entries = (
+            f"{name}: {_format_value(item, like.get(name) if like else None)}"
+            for name, item in value.items()
+        )
+        return f"{{{', '.join(entries)}}}"
     if not isinstance(value, str):
         first = like.children[0] if like and like.children else None
         return f"[{', '.join(_format_value(item, first) for item in value)}]"

@@ -19,6 +19,7 @@ from pipeline.build.output.attestations import image_attestations
 from pipeline.errors import InputError
 from pipeline.formats.attestations.sbom import (
     SCRIPTED_FEATURES,
+    compiled_component,
     program_component,
     render_sbom,
 )
@@ -382,10 +383,9 @@ def test_components_are_found_by_the_names_that_advisories_use(query, on_debians
 
 
 def test_the_tools_of_a_kubelet_that_is_not_the_image_s_are_unknown():
-    release = release_with(
-        {"13.2.0": sbom_of(deb("jq", "1")), "13.3.0": sbom_of(go("crictl", "1"))}
-    )
-    assert statuses("crictl", release, *TWO_POOLS) == ["unknown", "affected"]
+    crictl = compiled_component("crictl", "sigs.k8s.io/cri-tools", "1.36.0")
+    release = release_with({"13.2.0": sbom_of(deb("jq", "1")), "13.3.0": sbom_of(crictl)})
+    assert statuses("crictl<1.36.1", release, *TWO_POOLS) == ["unknown", "affected"]
 
 
 def test_no_node_is_without_a_kubelet():

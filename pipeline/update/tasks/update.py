@@ -1,4 +1,4 @@
-"""The task `update`: adds matrix rows for newer kernels, drivers, toolkits and fixes."""
+"""The task `update`: adds rows for newer kernels, drivers, toolkits, components and fixes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
