@@ -21,7 +21,16 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 
 Schema = dict[str, Any]
 
-_SPELLINGS = {"os": "OS", "gpu": "GPU", "mig": "MIG", "kops": "kOps", "boot": "Boot"}
+_SPELLINGS = {
+    "os": "OS",
+    "gpu": "GPU",
+    "mig": "MIG",
+    "kops": "kOps",
+    "boot": "Boot",
+    "eks": "EKS",
+    "kubeadm": "kubeadm",
+    "api": "API",
+}
 _PLAIN_TYPES = {"string": "text", "integer": "whole number", "boolean": "`true` or `false`"}
 
 

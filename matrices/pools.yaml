@@ -17,6 +17,6 @@ gpu_operator:
 gardener:
   image_name: gpu-node
   namespace: garden-example
+# For Karpenter on EKS. It needs images with a kubelet: see `aws-eks` in kubernetes.yaml.
 karpenter:
   role: KarpenterNodeRole-example
-  join_script: join.sh

@@ -53,6 +53,7 @@ def resolve(
     os_version: str | None = None,
     driver: str | None = None,
     flavor: str | None = None,
+    kubernetes: str | None = None,
     channel: str = "supported",
     pools: _Path | None = None,
 ) -> Answer:
@@ -69,6 +70,7 @@ def resolve(
         os_version=os_version,
         driver=driver,
         flavor=flavor,
+        kubernetes=kubernetes,
         channel=channel,
         pools_file=Path(pools) if pools else None,
     )

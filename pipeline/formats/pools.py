@@ -1,11 +1,13 @@
 """The pools file: a cluster's GPU worker pools."""
 
+import ipaddress
 import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.formats.catalog import CudaLevel
+from pipeline.formats.kubernetes import KubernetesMinor
 from pipeline.formats.matrix import Flavor, OsVersion
 from pipeline.formats.mig import MAX_GPUS, Mig
 from pipeline.formats.tables import ExtraTables
@@ -30,6 +32,8 @@ MAX_TIME_SLICES = 128
 _LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _DOMAIN = rf"(?=[^/]{{1,253}}(/|$)){_LABEL}(\.{_LABEL})*"
 _WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
+_HOST = rf"({_LABEL}(\.{_LABEL})*|\[[0-9a-f:]+\])"
+_PORT = r"([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"
 _RESERVED_DOMAINS = r"(.*\.)?(kubernetes\.io|k8s\.io|karpenter\.sh|karpenter\.k8s\.aws)|gpubake"
 _PROVIDER_SPELLINGS = {"gcp": "gce", "alicloud": "alibaba", "clusterapi": "cluster-api"}
 
@@ -61,6 +65,33 @@ def _parse_driver_pin(text: str) -> str:
         raise ValueError(f"{text!r:.80} {error}") from None
 
 
+def _parse_network(text: str) -> str:
+    """Check a range of addresses. It needs its length, without which it would be one address."""
+    try:
+        network = ipaddress.ip_network(trim(text))
+    except ValueError:
+        network = None
+    if not network or network.num_addresses == 1:
+        raise ValueError(f"{text!r:.80} is not a range of addresses, such as 10.100.0.0/16")
+    return str(network)
+
+
+def _as_host_and_port(text: str) -> str:
+    """Turn the https address of a kubeconfig into kubeadm's form."""
+    address = text.lower().rstrip("/")
+    if not address.startswith("https://"):
+        return address
+    address = address.removeprefix("https://")
+    return address if re.search(r":[0-9]+$", address) else f"{address}:443"
+
+
+def _check_file_name(text: str) -> str:
+    """Refuse a file's content in place of its name, without repeating what may be a secret."""
+    if re.fullmatch(r"(-----BEGIN|LS0tLS1|#!).*|[a-z0-9]{6}\.[a-z0-9]{16}", text, re.DOTALL):
+        raise ValueError("this looks like a file's content; save it to a file, and name that")
+    return text
+
+
 DriverPin = Annotated[str, AfterValidator(_parse_driver_pin), TextOrNumber]
 PoolName = Annotated[
     str,
@@ -80,6 +111,7 @@ Label = Annotated[
     str, matching(rf"({_DOMAIN}/)?{_WORD}={_WORD}", "a label, such as team=ml", tidy=str)
 ]
 IamName = Annotated[str, matching(r"[\w+=,.@-]{1,128}", "an IAM name (not an ARN)", tidy=str)]
+FileName = Annotated[str, AfterValidator(_check_file_name)]
 NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES)]
 OsVersions = Annotated[Many[OsVersion], NotEmpty]
 
@@ -232,8 +264,8 @@ class KarpenterSettings(UserFileModel):
     )
     join_script: str | None = Field(
         None,
-        description="The script with which a node joins the cluster, by its path relative to this "
-        "file.",
+        description="Your own script with which a node joins the cluster, by its path relative to "
+        "this file. An image with the feature `eks` or `kubeadm` needs none.",
     )
 
     @model_validator(mode="after")
@@ -241,6 +273,90 @@ class KarpenterSettings(UserFileModel):
         if self.role and self.instance_profile:
             raise ValueError("give either `role` or `instance_profile`")
         return self
+
+
+class EksSettings(UserFileModel):
+    """What the nodes of `pools --for eks` must know. `aws eks describe-cluster` prints it all."""
+
+    endpoint: Annotated[
+        str,
+        matching(
+            rf"https://{_HOST}(:{_PORT})?",
+            "the https address of an API server",
+            lambda url: url.lower().rstrip("/"),
+        ),
+    ] = Field(description="The https address of the cluster's API server.")
+    certificate_authority: FileName = Field(
+        description="A file with the certificate of the cluster's CA, by its path relative to this "
+        "file. It may be in PEM form, or base64 of that."
+    )
+    service_cidr: Annotated[str, AfterValidator(_parse_network)] = Field(
+        description="The addresses of the cluster's Services, such as `10.100.0.0/16`."
+    )
+
+
+class KubeadmSettings(UserFileModel):
+    """What `kubeadm join` must know, for `pools --for kubeadm` and `--for karpenter`."""
+
+    never_blank = ("cloud_controller",)
+
+    endpoint: Annotated[
+        str,
+        matching(
+            rf"{_HOST}:{_PORT}",
+            "a host and a port, such as api.example.com:6443",
+            _as_host_and_port,
+        ),
+    ] = Field(description="The cluster's API server, as `HOST:PORT` or as an https address.")
+    certificate_authority: FileName | None = Field(
+        None,
+        description="A file with the certificate of the cluster's CA, by its path relative to this "
+        "file. Give this or `ca_hash`.",
+    )
+    ca_hash: Many[
+        Annotated[str, matching(r"sha256:[0-9a-f]{64}", "sha256: and 64 hexadecimal digits")]
+    ] = Field(
+        (),
+        description="The hash of the CA's public key, as `kubeadm token create "
+        "--print-join-command` prints it.",
+    )
+    token_file: FileName | None = Field(
+        None,
+        description="A file with a bootstrap token, by its path relative to this file. The output "
+        "then holds that secret. Give this or `token_script`.",
+    )
+    token_script: FileName | None = Field(
+        None,
+        description="A script that prints a bootstrap token, by its path relative to this file. "
+        "Each node runs it as root.",
+    )
+    cloud_controller: bool = Field(
+        True,
+        description="Whether the cluster runs AWS's cloud controller manager. Nodes on EC2 then "
+        "wait for it to initialize them.",
+    )
+
+    @model_validator(mode="after")
+    def _check_one_of_each(self) -> "KubeadmSettings":
+        if bool(self.certificate_authority) == bool(self.ca_hash):
+            raise ValueError("give either `certificate_authority` or `ca_hash`")
+        if bool(self.token_file) == bool(self.token_script):
+            raise ValueError("give either `token_file` or `token_script`")
+        return self
+
+
+class ClusterApiSettings(UserFileModel):
+    """What `pools --for cluster-api` needs to know of your management cluster."""
+
+    never_blank = ("namespace", "instance_profile")
+
+    namespace: DnsLabel | None = Field(
+        None, description="The namespace of the Cluster object. Default: kubectl's current one."
+    )
+    instance_profile: IamName = Field(
+        "nodes.cluster-api-provider-aws.sigs.k8s.io",
+        description="The name, not the ARN, of the nodes' IAM instance profile.",
+    )
 
 
 class AutodriverSettings(UserFileModel):
@@ -261,7 +377,15 @@ class AutodriverSettings(UserFileModel):
 class PoolsFile(ExtraTables):
     """The GPU worker pools of one cluster."""
 
-    never_blank = ("os", "flavor", "mig_strategy", "provider", "accelerator_label", "namespace")
+    never_blank = (
+        "kubernetes",
+        "os",
+        "flavor",
+        "mig_strategy",
+        "provider",
+        "accelerator_label",
+        "namespace",
+    )
 
     format: Annotated[int, AfterValidator(check_schema_version)] = Field(
         alias="schema", description="The version of this file's format. Write 1."
@@ -270,7 +394,12 @@ class PoolsFile(ExtraTables):
         description="The cluster's GPU worker pools, at most 200."
     )
     cluster: Annotated[str, matching(r"\w[\w.-]{0,99}", "a cluster's name", tidy=str)] | None = (
-        Field(None, description="The cluster's name. Required for kOps and Karpenter.")
+        Field(None, description="The cluster's name, for kOps, Karpenter, EKS and Cluster API.")
+    )
+    kubernetes: KubernetesMinor | None = Field(
+        None,
+        description="The cluster's Kubernetes version, such as `1.34`. Pools then get no image "
+        "that is known not to serve it. Default: not checked.",
     )
     provider: Annotated[Provider, BeforeValidator(_respell_provider)] | None = Field(
         None,
@@ -292,8 +421,9 @@ class PoolsFile(ExtraTables):
     )
     flavor: Flavor | None = Field(
         None,
-        description="Use only images of this flavor, such as `aws-gardener`. For stock nodes it "
-        "is `cloud` unless you write `metal`. Default: any.",
+        description="Use only images of this flavor, such as `aws-gardener`. `aws-eks` also "
+        "covers `aws-eks-k8s134`. For stock nodes it is `cloud` unless you write `metal`. Default: "
+        "the one that suits the consumers.",
     )
     volume_gib: int = Field(
         100, ge=8, le=65536, description="The size of each node's root volume, in GiB."
@@ -330,6 +460,11 @@ class PoolsFile(ExtraTables):
     kops: KopsSettings = Field(default_factory=KopsSettings, description="Settings for kOps.")
     karpenter: KarpenterSettings = Field(
         default_factory=KarpenterSettings, description="Settings for Karpenter."
+    )
+    eks: EksSettings | None = Field(None, description="How nodes reach an EKS cluster.")
+    kubeadm: KubeadmSettings | None = Field(None, description="How nodes reach a kubeadm cluster.")
+    cluster_api: ClusterApiSettings = Field(
+        default_factory=ClusterApiSettings, description="Settings for Cluster API."
     )
     autodriver: AutodriverSettings = Field(
         default_factory=AutodriverSettings,

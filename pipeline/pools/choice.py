@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.formats.built_pairs import BuiltPair, built_pairs
 from pipeline.formats.manifest import Manifest
+from pipeline.formats.naming import without_kubernetes
 from pipeline.formats.versions import os_order
 from pipeline.resolve.caveats import failure_caveats, fault_caveats
 from pipeline.resolve.no_match import NothingFits, explain_no_match
@@ -21,6 +22,8 @@ class Choice:
     # The same driver on each of the older OS versions that the pool's nodes still run.
     earlier: tuple[BuiltPair, ...]
     warnings: tuple[str, ...]
+    # The chosen flavor, and the others that would suit the machine as well.
+    flavors: frozenset[str]
 
 
 def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[str]) -> Choice:
@@ -36,8 +39,15 @@ def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[
     if not candidates:
         raise explain_no_match(manifest, request)
 
-    # Any channel or toolkit will do for the older versions: those are reasons to upgrade.
-    lenient = replace(request, os_version=None, channel="deprecated", needs_device_plugin=False)
+    # Any channel, toolkit or kubelet will do for the older versions: those are reasons to upgrade.
+    lenient = replace(
+        request,
+        os_version=None,
+        channel="deprecated",
+        needs_device_plugin=False,
+        kubernetes=None,
+        unwanted_flavors=frozenset(),
+    )
     fitting_anywhere = fitting_pairs(manifest, lenient)
     reasons: dict[str, str] = {}
     for built in candidates:
@@ -56,11 +66,23 @@ def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[
         for other in earlier:
             warnings += _earlier_pair_caveats(other, request)
         warnings += _upgrade_caveats(manifest, built, set(by_os_version))
-        return Choice(resolution, earlier, tuple(dict.fromkeys(warnings)))
+        flavors = frozenset(
+            other.pair.flavor for other in candidates if _is_as_suitable(other, built, request)
+        )
+        return Choice(resolution, earlier, tuple(dict.fromkeys(warnings)), flavors)
     raise NothingFits(
         f"both {newest} and {' and '.join(older)}",
         reasons,
         "Build one driver for all of them, or move the work to a new pool on the new version.",
+    )
+
+
+def _is_as_suitable(other: BuiltPair, chosen: BuiltPair, request: NodeRequirements) -> bool:
+    """Whether another pair that fits is no mere fallback: for another cloud, stock or withdrawn."""
+    return (
+        request.is_native(other.pair) == request.is_native(chosen.pair)
+        and other.pair.is_stock == chosen.pair.is_stock
+        and bool(other.pair.withdrawal) == bool(chosen.pair.withdrawal)
     )
 
 
@@ -88,8 +110,9 @@ def _is_same_driver_line(one: BuiltPair, other: BuiltPair) -> bool:
 
 
 def _is_same_image_line(one: BuiltPair, other: BuiltPair) -> bool:
-    """Whether the pairs have the same flavor and architecture."""
-    return (one.pair.flavor, one.pair.arch) == (other.pair.flavor, other.pair.arch)
+    """Whether the pairs have the same architecture, and the same flavor but for the kubelet."""
+    is_same_flavor = without_kubernetes(one.pair.flavor) == without_kubernetes(other.pair.flavor)
+    return is_same_flavor and one.pair.arch == other.pair.arch
 
 
 def _upgrade_caveats(manifest: Manifest, built: BuiltPair, covered: set[str]) -> Iterator[str]:

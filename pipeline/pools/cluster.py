@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from pipeline.errors import GpubakeError, InputError, raise_all
-from pipeline.formats.built_pairs import BuiltPair, built_pairs
+from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of
 from pipeline.formats.manifest import Channel, Manifest
 from pipeline.formats.oci_repository import OciRepository
 from pipeline.formats.pools import MigStrategy, Pool, PoolsFile, Provider
 from pipeline.formats.versions import numbers_of
 from pipeline.pools import labels
 from pipeline.pools.choice import Choice, choose
+from pipeline.pools.flavors import (
+    ImageNeeds,
+    ambiguity_errors,
+    common_join_method,
+    explain_refusal,
+    unusable_flavors,
+)
+from pipeline.pools.joining import JoinMethod, join_methods
 from pipeline.pools.node_hardware import (
     GPU_RESOURCE,
     LoadedPoolsFile,
@@ -47,6 +55,10 @@ class ConsumerRequirements:
     own_image: bool = False
     # Whether the GPU Operator serves the GPUs.
     operator: bool = False
+    # Whether one of them makes the nodes, so that the flavor ends up in its files.
+    makes_nodes: bool = False
+    # The ways in which that one can make a node join, if it brings no kubelet.
+    join_methods: tuple[JoinMethod, ...] = ()
 
     @property
     def picks_at_boot(self) -> bool:
@@ -100,6 +112,8 @@ class Cluster:
     mig_strategy: MigStrategy
     pools: tuple[ResolvedPool, ...]
     hardware: Hardware
+    # How the nodes join, if a consumer needs to know and the file or the images say.
+    join_method: JoinMethod | None = None
 
     @property
     def file(self) -> PoolsFile:
@@ -139,16 +153,21 @@ def plan_cluster(
         for node in nodes
         if not (_provider_of(file, requirements, node) or file.accelerator_label)
     )
+    needs = _image_needs(file, requirements)
+    unusable = unusable_flavors(pools_file, source.manifest, needs)
     pools = []
     refusals = {}
     # Many pools differ only in what the choice does not depend on.
     cached_choose = cache(partial(choose, source.manifest))
     for node in nodes:
         request = _requirements_of(file, source, requirements, node, hardware)
+        request = replace(request, unwanted_flavors=unusable)
+        os_versions = node.pool.os or file.os or ()
         try:
-            choice = cached_choose(request, node.pool.os or file.os or ())
+            choice = cached_choose(request, os_versions)
         except NothingFits as no_match:
-            refusals[node.pool.name] = no_match
+            _blame_kubernetes(pools_file, source.manifest, request, os_versions, no_match)
+            refusals[node.pool.name] = explain_refusal(source.manifest, needs, unusable, no_match)
             continue
         pin = _driver_pin(source.manifest, request, choice) if requirements.picks_at_boot else None
         pools.append(_resolved_pool(file, requirements, strategy, node, choice, pin))
@@ -156,16 +175,28 @@ def plan_cluster(
         raise UnservedError(refusals)
     raise_all(error for pool in pools for error in _too_new_profiles(pools_file, pool))
     _refuse_mixing(pools_file, pools)
-    return Cluster(pools_file, source, requirements, strategy, tuple(pools), hardware)
+    if requirements.makes_nodes:
+        raise_all(
+            error for pool in pools for error in ambiguity_errors(pools_file, pool.choice.flavors)
+        )
+    images = list(images_of(pool.built_pair for pool in pools))
+    method = common_join_method(pools_file, images, needs)
+    return Cluster(pools_file, source, requirements, strategy, tuple(pools), hardware, method)
 
 
 def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
     """Yield the warnings about a pool that hold for every consumer."""
     yield from pool.choice.warnings
     flavor = pool.built_pair.pair.flavor
-    if not cluster.is_stock:
-        for feature in sorted(set(cluster.requirements.features) - set(names_in(flavor))):
-            yield f"flavor {flavor} must include the {feature} feature, and does not name it"
+    if image := pool.built_pair.image:
+        for judgement in _image_needs(cluster.file, cluster.requirements).judgements(image):
+            if judgement.answer == "unknown":
+                yield f"flavor {flavor} {judgement.reason}"
+        if "kubelet" in image.components and cluster.join_method and not cluster.file.kubernetes:
+            yield (
+                f"{image.id} has kubelet {image.components['kubelet']}: set `kubernetes` to have "
+                "it checked against the cluster's version"
+            )
     if AUTODRIVER in names_in(flavor) and not cluster.requirements.picks_at_boot:
         yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
     if pool.pin and pool.pin != pool.pool.driver:
@@ -175,6 +206,31 @@ def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
             f"no accelerator label is set: the autoscaler would wait for ever for {GPU_RESOURCE}, "
             "which these nodes do not offer. It may buy a spare node while one starts"
         )
+
+
+def _image_needs(file: PoolsFile, requirements: ConsumerRequirements) -> ImageNeeds:
+    return ImageNeeds(requirements.features, join_methods(file, requirements.join_methods))
+
+
+def _blame_kubernetes(
+    pools_file: LoadedPoolsFile,
+    manifest: Manifest,
+    request: NodeRequirements,
+    os_versions: Sequence[str],
+    no_match: NothingFits,
+) -> None:
+    """Raise an error at the file's `kubernetes`, if only that keeps a pool from having a pair."""
+    if not request.kubernetes:
+        return
+    try:
+        choice = choose(manifest, replace(request, kubernetes=None), os_versions)
+    except NothingFits:
+        return
+    image = choice.resolution.built_pair.image
+    assert image, "a stock pair is never known not to serve a version"
+    reason = request.hardware.kubernetes.judge(image, request.kubernetes).reason
+    message = f"{image.id} does not serve Kubernetes {request.kubernetes}: {reason}"
+    raise pools_file.error(("kubernetes",), message, no_match.hint)
 
 
 def _provider_of(
@@ -198,6 +254,7 @@ def _requirements_of(
         cuda=node.pool.cuda,
         driver=node.pool.driver,
         flavor=file.flavor,
+        kubernetes=file.kubernetes,
         features=() if file.flavor else requirements.features,
         unwanted_features=() if file.flavor or requirements.picks_at_boot else (AUTODRIVER,),
         channel=source.channel,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.errors import InputError, suggest
+from pipeline.formats.pools import Provider
 from pipeline.pools.cluster import (
     Cluster,
     ConsumerRequirements,
@@ -13,14 +14,18 @@ from pipeline.pools.cluster import (
 )
 from pipeline.pools.exporters import (
     autoscaler,
+    cluster_api,
     device_plugin,
+    eks,
     gardener,
     gpu_operator,
     karpenter,
     kops,
+    kubeadm,
 )
 from pipeline.pools.exporters.common import common_files
 from pipeline.pools.exporters.files import ConsumerFiles
+from pipeline.pools.joining import JoinMethod
 from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.resolve.fit import AUTODRIVER
 
@@ -38,6 +43,13 @@ class _Consumer:
         return self.requirements.operator or self.requirements.picks_at_boot
 
 
+def _joining_by(*methods: JoinMethod, provider: Provider | None = None) -> ConsumerRequirements:
+    """Return the requirements of a consumer that makes nodes, and brings no kubelet."""
+    return ConsumerRequirements(
+        provider=provider, own_image=True, makes_nodes=True, join_methods=methods
+    )
+
+
 CONSUMERS = {
     "gpu-operator": _Consumer(
         gpu_operator.export, "serve the GPUs", ConsumerRequirements(operator=True)
@@ -50,16 +62,21 @@ CONSUMERS = {
     "gardener": _Consumer(
         gardener.export,
         "make the nodes",
-        ConsumerRequirements(features=("gardener",), provider="gardener"),
+        ConsumerRequirements(features=("gardener",), provider="gardener", makes_nodes=True),
     ),
     "kops": _Consumer(
         kops.export,
         "make the nodes",
-        ConsumerRequirements(features=("kops",), provider="aws", own_image=True),
+        ConsumerRequirements(features=("kops",), provider="aws", own_image=True, makes_nodes=True),
     ),
     "karpenter": _Consumer(
-        karpenter.export, "make the nodes", ConsumerRequirements(provider="aws", own_image=True)
+        karpenter.export, "make the nodes", _joining_by("eks", "kubeadm", "script", provider="aws")
     ),
+    "eks": _Consumer(eks.export, "make the nodes", _joining_by("eks", provider="aws")),
+    "cluster-api": _Consumer(
+        cluster_api.export, "make the nodes", _joining_by("kubeadm", provider="cluster-api")
+    ),
+    "kubeadm": _Consumer(kubeadm.export, "make the nodes", _joining_by("kubeadm")),
     "cluster-autoscaler": _Consumer(autoscaler.export, "scale", ConsumerRequirements()),
 }
 
@@ -120,6 +137,8 @@ def _combine(requirements: Sequence[ConsumerRequirements]) -> ConsumerRequiremen
         provider=next((each.provider for each in requirements if each.provider), None),
         own_image=any(each.own_image for each in requirements),
         operator=any(each.operator for each in requirements),
+        makes_nodes=any(each.makes_nodes for each in requirements),
+        join_methods=tuple(method for each in requirements for method in each.join_methods),
     )
 
 

@@ -13,7 +13,7 @@ from pipeline.formats.pools import MigStrategy, Pool, PoolsFile
 from pipeline.formats.tables import join_tables, parse_tables
 from pipeline.formats.user_file.document import Document, Place
 from pipeline.host import shipped
-from pipeline.host.user_files import display_path, read_document
+from pipeline.host.user_files import display_path, read_document, read_text
 from pipeline.project.tables import table_faults
 from pipeline.resolve.hardware import Gpu, Hardware, Machine, machine_with
 from pipeline.resolve.known_bad import MigUse
@@ -56,6 +56,13 @@ class LoadedPoolsFile:
 
     def error(self, place: Place, message: str, hint: str = "") -> InputError:
         return self.document.error(place, message, hint)
+
+    def read_beside(self, place: Place, name: str) -> str:
+        """Return the text of the file that is named at `place`, with Unix line ends."""
+        try:
+            return read_text(self.path.parent / name).replace("\r\n", "\n")
+        except (InputError, ValueError) as error:
+            raise self.error(place, str(error)) from None
 
     def pool_error(self, pool: Pool, key: str, message: str, hint: str = "") -> InputError:
         index = next(i for i, entry in enumerate(self.file.pools) if entry is pool)

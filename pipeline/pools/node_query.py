@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pipeline.errors import InputError
 from pipeline.formats.built_pairs import parse_channel
 from pipeline.formats.catalog import CudaLevel
+from pipeline.formats.kubernetes import KubernetesMinor
 from pipeline.formats.manifest import Channel, Evidence, Image, Installer, Manifest
 from pipeline.formats.matrix import Flavor, OsVersion
 from pipeline.formats.pools import DriverPin
@@ -34,6 +35,7 @@ class NodeQuery:
     os_version: str | None = None
     driver: str | None = None
     flavor: str | None = None
+    kubernetes: str | None = None
     channel: str = "supported"
     # A pools file, whose extra table rows then count.
     pools_file: Path | None = None
@@ -94,6 +96,7 @@ def _requirements_of(query: NodeQuery, hardware: Hardware) -> NodeRequirements:
         os_version=_validate(OsVersion, query.os_version),
         driver=_validate(DriverPin, query.driver),
         flavor=_validate(Flavor, query.flavor),
+        kubernetes=_validate(KubernetesMinor, query.kubernetes),
         channel=parse_channel(query.channel),
         hardware=hardware,
     )

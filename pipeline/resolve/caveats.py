@@ -5,6 +5,7 @@ from datetime import date
 
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import fabric_gap
+from pipeline.formats.kubernetes import replaces_containerd
 from pipeline.formats.manifest import Evidence
 from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.node.driver.fit import EXTRA_GPUS
@@ -28,6 +29,7 @@ def caveats_of(
     yield from fault_caveats(built, request)
     yield from failure_caveats(built, evidence.failures())
     yield from cluster_caveats(built)
+    yield from _kubernetes_caveats(built, request)
     # Under the operator, `pools` writes the setting itself.
     if (unlisted := unlisted_gpus(built, request.all_gpus)) and not request.under_operator:
         setting = ",".join(f"{gpu.pci_id}={module_type}" for gpu in unlisted)
@@ -67,6 +69,18 @@ def cluster_caveats(built: BuiltPair) -> Iterator[str]:
         yield from failure_caveats(built, [failure])
     elif built.cluster_result in ("untested", "not-run"):
         yield f"{built} has not been seen to join a cluster; run `gpubake smoke --on cluster`"
+
+
+def _kubernetes_caveats(built: BuiltPair, request: NodeRequirements) -> Iterator[str]:
+    """Warn if it is unknown whether the image serves the cluster's version."""
+    # kOps installs a containerd and a kubelet that suit the cluster.
+    if not request.kubernetes or replaces_containerd(built.pair.flavor):
+        return
+    judgement = request.hardware.kubernetes.judge(built.image, request.kubernetes)
+    if judgement.answer == "unknown":
+        subject = built.image.id if built.image else f"stock {built.pair.os_version}"
+        question = f"whether {subject} serves Kubernetes {request.kubernetes}"
+        yield f"{question} is unknown: {judgement.reason}"
 
 
 def driver_root_caveat(built: BuiltPair) -> str | None:

@@ -24,6 +24,7 @@ class NothingFits(GpubakeError):  # noqa: N818 - it reads as a sentence in `exce
     def __init__(self, subject: str, reasons: Mapping[str, str], hint: str) -> None:
         lines = "".join(f"\n    {driver} {reason}" for driver, reason in reasons.items())
         super().__init__(f"nothing fits {subject}{lines}", hint)
+        self.subject = subject
         self.reasons = dict(reasons)
 
 
@@ -45,6 +46,7 @@ def _subject(request: NodeRequirements) -> str:
     ]
     text = " and ".join(filter(None, (names_of(request.gpus), *machines)))
     requested = {"CUDA": request.cuda, "OS": request.os_version, "driver": request.driver}
+    requested["Kubernetes"] = request.kubernetes
     constraints = ", ".join(f"{noun} {value}" for noun, value in requested.items() if value)
     return f"{text} with {constraints}" if constraints else text
 
@@ -93,7 +95,7 @@ def _image_advice(manifest: Manifest, request: NodeRequirements) -> str:
         for pair in manifest.pairs
     ):
         return (
-            "These pairs are for stock nodes, and kops, karpenter and device-plugin need an image "
+            "These pairs are for stock nodes, and one of the consumers needs an image "
             "of gpubake's. Use --for gpu-operator and give your nodes the labels in its "
             "nodes.yaml, or build without `images: false`."
         )
@@ -133,6 +135,8 @@ def _advice(manifest: Manifest, candidates: list[BuiltPair], request: NodeRequir
         or _pin_advice(in_channel, request)
     )
     if advice:
+        return advice
+    if advice := _kubernetes_advice(working, request):
         return advice
     if any(request.toolkit_obstacle(built) for built in working):
         return "Add an OS version with a later `toolkit` to the matrix."
@@ -175,6 +179,23 @@ def _os_version_advice(in_channel: list[BuiltPair], request: NodeRequirements) -
     if not versions:
         return None
     return f"Take OS version {' or '.join(sorted(versions, key=os_order))}, where a driver fits."
+
+
+def _kubernetes_advice(working: list[BuiltPair], request: NodeRequirements) -> str | None:
+    """Say what to build if only the cluster's Kubernetes version is in a driver's way."""
+    any_version = replace(request, kubernetes=None)
+    images = [
+        built.image
+        for built in working
+        if built.image
+        and request.kubernetes_obstacle(built)
+        and not any_version.incompatibility(built)
+    ]
+    if any("kubelet" in image.components for image in images):
+        return f"Add {request.kubernetes} to the matrix's `kubernetes`, and build the new images."
+    if images:
+        return "Add an OS version to the matrix, with a `containerd` that supports that version."
+    return None
 
 
 def _secure_boot_advice(working: list[BuiltPair], request: NodeRequirements) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import Cloud, fabric_gap
 from pipeline.formats.manifest import CLUSTER, Channel, Evidence, Pair
+from pipeline.formats.naming import flavor_covers
 from pipeline.formats.versions import VersionRange
 from pipeline.project.features.model import names_in
 from pipeline.resolve.branches import known_cuda_level
@@ -33,6 +34,9 @@ class NodeRequirements:
     features: tuple[str, ...] = ()
     channel: Channel = "supported"
     unwanted_features: tuple[str, ...] = ()
+    unwanted_flavors: frozenset[str] = frozenset()
+    # The cluster's minor version.
+    kubernetes: str | None = None
     cloud: Cloud | None = None
     needs_image: bool = False
     mig: MigUse | None = None
@@ -70,7 +74,8 @@ class NodeRequirements:
             has_features = set(self.features) <= set(names_in(pair.flavor))
         return (
             self.os_version in (None, pair.os_version)
-            and self.flavor in (None, pair.flavor)
+            and (self.flavor is None or flavor_covers(self.flavor, pair.flavor))
+            and pair.flavor not in self.unwanted_flavors
             and has_features
             and set(self.unwanted_features).isdisjoint(names_in(pair.flavor))
             and all(arch == pair.arch for arch in self.processors)
@@ -92,6 +97,7 @@ class NodeRequirements:
             or self.boot_obstacle(built)
             or self.toolkit_obstacle(built)
             or self.vm_obstacle(built)
+            or self.kubernetes_obstacle(built)
             or self.cluster_obstacle(built)
         )
 
@@ -150,6 +156,13 @@ class NodeRequirements:
         if problem := device_plugin_problem(built.image.toolkit):
             return f"is on {built.image.id}, whose {problem}"
         return None
+
+    def kubernetes_obstacle(self, built: BuiltPair) -> str | None:
+        """Say why the image is known not to serve the cluster's Kubernetes version."""
+        if not self.kubernetes or not built.image:
+            return None
+        judgement = self.hardware.kubernetes.judge(built.image, self.kubernetes)
+        return f"is on {built.image.id}: {judgement.reason}" if judgement.answer == "no" else None
 
     def vm_obstacle(self, built: BuiltPair) -> str | None:
         """Name a failed VM test, unless someone has overridden it since."""

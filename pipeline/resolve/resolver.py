@@ -82,4 +82,10 @@ def _rank(built: BuiltPair, request: NodeRequirements) -> tuple[object, ...]:
         numbers_of(built.installer.driver),
         os_order(built.pair.os_version),
         built.installer.revision,
+        _kubelet_of(built) if request.kubernetes else (),
     )
+
+
+def _kubelet_of(built: BuiltPair) -> tuple[int, ...]:
+    """Return the version of the image's kubelet. The newest that fits is nearest the cluster's."""
+    return numbers_of(built.image.components.get("kubelet", "")) if built.image else ()

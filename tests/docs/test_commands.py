@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pytest
+import yaml
 
 from pipeline.cli.tasks import namespace
 from pipeline.host import shipped
@@ -28,6 +29,9 @@ LOCAL_TASKS = {"cache", "init", "keygen", "plan"}
 READING_TASKS = {"audit", "pools", "report", "resolve"}
 OSES = {"13.1.0": "13.1.0", "13.2.0": "13.2.0", "13.2.1": "13.2.0", "13.3.0": "13.3.0"}
 FLAVORS = {"device-plugin": "aws-autodriver", "gardener": "aws-gardener", "kops": "aws-kops"}
+# One made-up image joins in both ways, so that these pages share a release.
+WITH_KUBELET = "aws-eks-kubeadm-k8s134"
+FLAVORS |= dict.fromkeys(("cluster-api", "eks", "karpenter", "kubeadm"), WITH_KUBELET)
 SETTINGS = """
 publish:
   to: s3://acme/gpu
@@ -69,13 +73,19 @@ def write_team_folder(here, flavor):
         flavor=flavor,
     )
     tables = tuple(map(in_full, clusters.everything().drivers))
-    releases.rewritten(here / "dist", made, drivers=tables)
+    images = tuple(
+        image.model_copy(update=clusters.kubelet_fields(flavor)) for image in made.images
+    )
+    releases.rewritten(here / "dist", made, drivers=tables, images=images)
     generate_keys(here)
     shutil.copy(here / "signing.key", here / "old.key")
     generate_keys(here / "next")[0].rename(here / "new.key")
-    shutil.copy(shipped.MATRICES / "join.sh", here)
+    clusters.cluster_files(here)
     # Only the operator sets MIG up.
     pools = re.sub(r", mig: [\w.-]+", "", (shipped.MATRICES / "pools.yaml").read_text())
+    if flavor == WITH_KUBELET:
+        sections = {"cluster": "gpu", "eks": clusters.EKS, "kubeadm": clusters.KUBEADM}
+        pools = yaml.safe_dump(yaml.safe_load(pools) | sections)
     node = fleets.node("a", labels={"gpubake/image": "node"})
     files = {"nodes.json": fleets.node_list(node), "versions.yaml": PEER_FILE}
     write(here, files | {"matrix.yaml": MATRIX + SETTINGS, "pools.yaml": pools})

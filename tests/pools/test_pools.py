@@ -19,7 +19,9 @@ from tests.support.clusters import (
     MIDDLE,
     T4_POOL,
     Output,
+    cluster_files,
     everything,
+    joining,
     manifest_of,
     signed_store,
     source_of,
@@ -150,13 +152,13 @@ def test_an_upgrade_takes_a_driver_that_both_versions_have():
     [
         ("gardener", "aws-gardener"),
         ("kops gpu-operator", "aws-kops"),
-        ("karpenter", "aws-kops"),
+        ("karpenter", "aws-site"),
         ("kops device-plugin", "aws-kops-autodriver"),
     ],
 )
 def test_the_flavor_suits_the_consumers(consumers, flavor):
     release = Release()
-    for each in ("kvm", "aws-kops-autodriver", "aws-kops", "aws-gardener"):
+    for each in ("kvm", "aws-kops-autodriver", "aws-kops", "aws-gardener", "aws-site"):
         release.built("13.3.0", NEW, flavor=each)
     unknown = {"name": "new", "machine": "g9.xlarge", "gpu": "T4", "max": 1}
     output = Output(consumers, T4_POOL, unknown, source=source_of(manifest_of(release)))
@@ -167,8 +169,6 @@ def test_a_flavor_that_is_lacking_is_named():
     source = source_of(manifest_of(Release().built("13.3.0", NEW)))
     with pytest.raises(UnservedError, match="Add a flavor such as aws-kops"):
         Output("kops", T4_POOL, source=source)
-    output = Output("kops", T4_POOL, source=source, flavor="aws-gardener")
-    assert "must include the kops feature" in output.warnings
 
 
 def test_each_pool_has_a_test_pod_that_can_land_only_on_it():
@@ -194,14 +194,28 @@ def test_the_schema_is_current_and_takes_the_examples():
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
 
 
-@pytest.mark.parametrize("page", ["gardener", "kops", "karpenter"])
-def test_the_manuals_examples_work(page):
-    def example(name):
+@pytest.mark.parametrize(
+    ("consumer", "page", "index", "manifest"),
+    [
+        ("gardener", "gardener", 0, everything),
+        ("kops", "kops", 0, everything),
+        ("karpenter", "karpenter", 0, joining),
+        ("karpenter", "karpenter", 1, joining),
+        ("karpenter", "karpenter", 2, everything),
+        ("eks", "managed-node-groups", 0, joining),
+        ("cluster-api", "cluster-api", 0, joining),
+        ("kubeadm", "kubeadm", 0, joining),
+    ],
+)
+def test_the_manuals_examples_work(tmp_path, consumer, page, index, manifest):
+    def example(name, index=0):
         text = (REPOSITORY / f"docs/how-to/clusters/{name}.md").read_text()
-        return yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.S)[1])
+        return yaml.safe_load(re.findall(r"```yaml\n(.*?)```", text, re.S)[index])
 
-    settings = {"cluster": None, "karpenter": None} | example("worker-pools") | example(page)
-    output = Output(page, *settings.pop("pools"), **settings)
+    cluster_files(tmp_path)
+    settings = {"cluster": None, "karpenter": None} | example("worker-pools") | example(page, index)
+    source = source_of(manifest())
+    output = Output(consumer, *settings.pop("pools"), source=source, folder=tmp_path, **settings)
     assert [node["driver"] for node in output.nodes.values()] == [OLD, NEW, NEW]
 
 
@@ -209,13 +223,12 @@ def test_the_manuals_examples_work(page):
 def pools(gpubake, here):
     """The task, on the shipped example and a signed store."""
     key = signed_store(here / "store", everything())
-    for name in ("pools.yaml", "join.sh"):
-        shutil.copy(shipped.MATRICES / name, here)
+    shutil.copy(EXAMPLE, here)
     return lambda *flags: gpubake("pools", "--manifest", "store", "--public-key", key, *flags)
 
 
 def test_the_task_writes_a_folder_for_each_consumer(pools, here):
-    done = pools("--for", "gpu-operator", "--for", "Karpenter,cluster-autoscaler", "--json")
+    done = pools("--for", "gpu-operator", "--for", "kOps,cluster-autoscaler", "--json")
     told = json.loads(done.out)
     assert [pool["driver"] for pool in told["pools"]] == [OLD, NEW, NEW, MIDDLE, NEW]
     assert {here / name for name in told["files"]} == set(here.glob("dist/pools/*/*.yaml"))

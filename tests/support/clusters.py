@@ -1,10 +1,15 @@
 """Pools files, a manifest that can serve them, and what `pools` writes."""
 
 import json
+import re
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from pipeline.formats.manifest import Manifest
 from pipeline.formats.oci_repository import OciRepository
@@ -16,11 +21,16 @@ from pipeline.pools.consumers import configure
 from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.signing.envelopes import SigningKey, generate_keys, sign_envelope
 from pipeline.stores import layout
+from tests.support.files import write
 from tests.support.fleets import KERNELS, NEW, OLD, Release, sha256
 
 MIDDLE = "535.274.02"
 REGISTRY = "registry.example/gpu/nvidia-driver"
-FLAVORS = ("aws-gardener", "aws-kops", "aws-autodriver", "aws-kops-autodriver")
+# `site` stands for a user's own feature with a kubelet.
+FLAVORS = (
+    *("aws-gardener", "aws-kops", "aws-autodriver", "aws-kops-autodriver"),
+    *("aws-site", "aws-site-autodriver"),
+)
 MORE_GPUS = {
     "10de:20b2": "NVIDIA A100-SXM4-80GB",
     "10de:20b5": "NVIDIA A100 80GB PCIe",
@@ -35,6 +45,15 @@ SETTINGS = {
     "gpu_operator": {"drivers": "per-pool"},
     "karpenter": {"role": "NodeRole", "join_script": "join.sh"},
 }
+# These two name the files of `cluster_files`.
+EKS = {
+    "endpoint": "https://ABC.gr7.us-east-1.eks.example",
+    "certificate_authority": "ca.crt",
+    "service_cidr": "10.100.0.0/16",
+}
+KUBEADM = {"endpoint": "api.example:6443", "certificate_authority": "ca.crt", "token_file": "token"}
+# All digits, which YAML would read as a number.
+TOKEN = "123456.0123456789012345"
 T4_POOL = {"name": "infer", "machine": "g4dn.xlarge", "max": 4}
 A100_POOL = {"name": "train", "machine": "p4d.24xlarge", "max": 2}
 
@@ -73,6 +92,55 @@ def everything():
             for driver in (OLD, MIDDLE, NEW):
                 release.built(os_version, driver, flavor=flavor)
     return manifest_of(release)
+
+
+def kubelet_fields(flavor):
+    """Return what an image of a flavor such as aws-eks-k8s134 has, and one of another has not."""
+    if not (match := re.search(r"-k8s1(\d\d)$", flavor)):
+        return {}
+    components = {"containerd": "2.3.0", "kubelet": f"1.{match[1]}.3"}
+    if "-kubeadm" in flavor:
+        components["kubeadm"] = components["kubelet"]
+    if "-eks" in flavor:
+        components |= {"nodeadm": "0.0.0", "ecr-credential-provider": "1.34.0"}
+    return {"containerd": "2.3.0", "components": components}
+
+
+def manifest_with(*flavors, release=None, drivers=(NEW,), os_versions=("13.3.0",)):
+    """Return a manifest with images of these flavors, and of those in `release`."""
+    release = release or Release(registry=REGISTRY)
+    for flavor in flavors:
+        for os_version in os_versions:
+            for driver in drivers:
+                release.built(os_version, driver, flavor=flavor)
+    for image in release.images.values():
+        image.update(kubelet_fields(image["flavor"]))
+        if "aws" not in image["flavor"]:
+            image["amis"] = {}
+    return manifest_of(release)
+
+
+@cache
+def joining():
+    """As `everything`, with the flavors that have a kubelet."""
+    flavors = ("aws-eks", "aws-kubeadm", "kvm-kubeadm")
+    expanded = [f"{flavor}{more}-k8s134" for flavor in flavors for more in ("", "-autodriver")]
+    return manifest_with(*expanded, drivers=(OLD, MIDDLE, NEW), os_versions=KERNELS)
+
+
+def certificate(is_ca=True):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=kubernetes")
+    days = (datetime(2020, 1, 1, tzinfo=UTC), datetime(2099, 1, 1, tzinfo=UTC))
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *days)
+    builder = builder.add_extension(x509.BasicConstraints(is_ca, None), critical=True)
+    return builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def cluster_files(folder):
+    """Write the files that SETTINGS, EKS and KUBEADM name."""
+    script = (shipped.MATRICES / "join.sh").read_text()
+    write(folder, {"ca.crt": certificate().decode(), "token": f"{TOKEN}\n", "join.sh": script})
 
 
 def signed_store(folder, manifest):

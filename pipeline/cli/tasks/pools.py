@@ -18,6 +18,7 @@ from pipeline.stores.manifest_source import ManifestSource
     cuda="LEVEL: The lowest CUDA level that the driver must offer, such as 12.2.",
     driver="VERSION: Only this branch (550), version (550.163.01) or revision (550.163.01-r2).",
     flavor="FLAVOR: Only images of this flavor, such as aws-gardener.",
+    kubernetes="VERSION: Only images that may serve a cluster of this version, such as 1.34.",
 )
 def resolve(
     context: Context,
@@ -35,6 +36,7 @@ def resolve(
     registry: str = "",
     json: bool = False,
     pools: str = "",
+    kubernetes: str = "",
 ) -> None:
     """Say which image, driver and module type to use for given GPUs."""
     from pipeline.pools.node_query import NodeQuery
@@ -51,6 +53,7 @@ def resolve(
         os_version=os or None,
         driver=driver or None,
         flavor=flavor or None,
+        kubernetes=kubernetes or None,
         channel=channel,
         pools_file=expand_user(pools) if pools else None,
     )
@@ -66,7 +69,7 @@ def resolve(
 @task(
     "gpubake pools --for gpu-operator --for gardener",
     for_="CONSUMER: The program to write files for: gpu-operator, device-plugin, gardener, kops, "
-    "karpenter or cluster-autoscaler. Required.",
+    "karpenter, eks, cluster-api, kubeadm or cluster-autoscaler. Required.",
     pools="FILE: The file that describes the worker pools. Default: pools.yaml.",
     out="FOLDER: The output folder. The files go to pools/CONSUMER/ in it. Default: dist.",
 )

@@ -1,10 +1,12 @@
-"""The AMI that a pool starts from."""
+"""The AMI that a pool starts from, and what else EC2 asks of a launch."""
 
 import re
 
+from pipeline.clouds.aws.constants import MAX_USER_DATA_BYTES
 from pipeline.errors import GpubakeError, InputError, raise_all
 from pipeline.formats.built_pairs import images_of
 from pipeline.formats.manifest import Image
+from pipeline.formats.user_file.document import Place
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.project.features.model import names_in
 
@@ -70,6 +72,17 @@ def ami_of(cluster: Cluster, pool: ResolvedPool, region: str | None) -> str:
             (), f"{image.id} is in several regions", f"Set `region`: {regions}."
         )
     return image.amis[region or min(image.amis)]
+
+
+def require_fitting_user_data(cluster: Cluster, text: str, place: Place) -> None:
+    """Refuse user data that is too large. `place` names the file that is most likely to blame."""
+    size = len(text.encode())
+    if size > MAX_USER_DATA_BYTES:
+        raise cluster.pools_file.error(
+            place,
+            f"the user data would have {size} bytes, and EC2 takes {MAX_USER_DATA_BYTES}",
+            "Shorten this file. The bulk of a script can go into the image, with a feature.",
+        )
 
 
 def _region_in(zone: str) -> str:

@@ -4,7 +4,6 @@ import json
 import re
 
 from pipeline.errors import InputError
-from pipeline.host.user_files import read_text
 from pipeline.node.autodriver.addresses import Store
 from pipeline.node.autodriver.settings import SETTINGS
 from pipeline.pools.cluster import Cluster, ResolvedPool
@@ -16,6 +15,11 @@ _AUTH_KEY = ("autodriver", "registry_auth_file")
 
 def user_data(cluster: Cluster, pool: ResolvedPool) -> str:
     return cloud_config({"write_files": [settings_file(cluster, pool)]})
+
+
+def settings_files(cluster: Cluster, pool: ResolvedPool) -> list[Object]:
+    """Return the `write_files` entries that the node needs: none, unless it picks its driver."""
+    return [settings_file(cluster, pool)] if cluster.requirements.picks_at_boot else []
 
 
 def settings_file(cluster: Cluster, pool: ResolvedPool) -> Object:
@@ -64,10 +68,7 @@ def _store_url(cluster: Cluster) -> str:
 def _registry_auth(cluster: Cluster) -> str | None:
     if not (name := cluster.file.autodriver.registry_auth_file):
         return None
-    try:
-        text = read_text(cluster.pools_file.path.parent / name).strip()
-    except (InputError, ValueError) as error:
-        raise cluster.pools_file.error(_AUTH_KEY, str(error)) from None
+    text = cluster.pools_file.read_beside(_AUTH_KEY, name).strip()
     if not re.fullmatch(r"[^:\s]+:[^\r\n]+", text):
         raise cluster.pools_file.error(_AUTH_KEY, f"{name} must hold one line, user:password")
     return text

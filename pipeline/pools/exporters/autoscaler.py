@@ -1,6 +1,6 @@
 """What the cluster autoscaler must know of a node group that has no node to look at."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from pipeline.formats.pools import Provider
 from pipeline.pools import labels
@@ -27,9 +27,8 @@ def export(cluster: Cluster) -> ConsumerFiles:
         groups[pool.name] = sizes | _SETTINGS_BY_PROVIDER[pool.provider](pool)
         if pool.provider == "alibaba":
             warnings.append((pool.name, "on Alibaba Cloud, tags give labels and no taint or count"))
-        if pool.provider == "cluster-api" and len(pool.resources) > 1:
-            text = f"Cluster API describes one resource, so only {pool.resource} starts a node"
-            warnings.append((pool.name, text))
+        if pool.provider == "cluster-api":
+            warnings += cluster_api_limits(pool)
     purpose = "To set on each pool's node group, so that it can grow from zero."
     return ConsumerFiles({"tags.yaml": yaml_file(purpose, groups)}, warnings)
 
@@ -63,7 +62,8 @@ def _gce(pool: ResolvedPool) -> Object:
     return {"kube-env": {"AUTOSCALER_ENV_VARS": text}}
 
 
-def _cluster_api(pool: ResolvedPool) -> Object:
+def cluster_api_annotations(pool: ResolvedPool, least: int, most: int) -> dict[str, str]:
+    """Return the annotations of a MachineDeployment that has `least` to `most` of the nodes."""
     capacity = {
         "gpu-type": pool.resource,
         "gpu-count": str(pool.resources[pool.resource]),
@@ -72,15 +72,26 @@ def _cluster_api(pool: ResolvedPool) -> Object:
     }
     group = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
     return {
-        "annotations": {
-            f"{group}-min-size": str(pool.pool.min),
-            f"{group}-max-size": str(pool.pool.max),
-            **{
-                f"capacity.cluster-autoscaler.kubernetes.io/{key}": value
-                for key, value in capacity.items()
-            },
-        }
+        f"{group}-min-size": str(least),
+        f"{group}-max-size": str(most),
+        **{
+            f"capacity.cluster-autoscaler.kubernetes.io/{key}": value
+            for key, value in capacity.items()
+        },
     }
+
+
+def cluster_api_limits(pool: ResolvedPool) -> Iterator[tuple[str, str]]:
+    """Warn of what the annotations cannot say."""
+    if len(pool.resources) > 1:
+        yield (
+            pool.name,
+            f"Cluster API describes one resource, so only {pool.resource} starts a node",
+        )
+
+
+def _cluster_api(pool: ResolvedPool) -> Object:
+    return {"annotations": cluster_api_annotations(pool, pool.pool.min, pool.pool.max)}
 
 
 _SETTINGS_BY_PROVIDER: Mapping[Provider, Callable[[ResolvedPool], Object]] = {

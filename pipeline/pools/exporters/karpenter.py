@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 
-from pipeline.clouds.aws.constants import MAX_USER_DATA_BYTES, ROOT_DEVICE
+from pipeline.clouds.aws.constants import ROOT_DEVICE
 from pipeline.errors import InputError, raise_all
-from pipeline.host.user_files import read_text
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters import amis, autodriver
+from pipeline.pools.exporters import amis, autodriver, control_plane, kubeadm, user_data
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
-from pipeline.pools.exporters.user_data import cloud_config
 from pipeline.pools.node_hardware import GPU_RESOURCE
 
-_SCRIPT = "/etc/gpubake/join"
 _SCRIPT_KEY = ("karpenter", "join_script")
-_UNREGISTERED = "karpenter.sh/unregistered"
+# Keeps pods off a new node until Karpenter has given it its labels.
+_UNREGISTERED = {"key": "karpenter.sh/unregistered", "effect": "NoExecute"}
 _LABELS_VARIABLE = "GPUBAKE_NODE_LABELS"
 _TAINTS_VARIABLE = "GPUBAKE_NODE_TAINTS"
 
@@ -23,16 +21,17 @@ def export(cluster: Cluster) -> ConsumerFiles:
     """Make an EC2NodeClass and a NodePool for each pool."""
     amis.require_aws(cluster)
     raise_all(_missing_settings(cluster))
-    script = _join_script(cluster)
     region = amis.region_of(cluster)
-    classes = [_node_class(cluster, pool, region, script) for pool in cluster.pools]
+    classes = [_node_class(cluster, pool, region) for pool in cluster.pools]
     files = {
         "nodeclasses.yaml": yaml_file("To apply.", *classes),
         "nodepools.yaml": yaml_file("To apply.", *map(_node_pool, cluster.pools)),
     }
-    return ConsumerFiles(
-        files, list(_warnings(cluster, script)), is_secret=autodriver.has_secret(cluster)
-    )
+    if cluster.join_method == "kubeadm":
+        is_secret = kubeadm.has_secret(cluster)
+    else:
+        is_secret = autodriver.has_secret(cluster)
+    return ConsumerFiles(files, list(_warnings(cluster)), is_secret=is_secret)
 
 
 def _missing_settings(cluster: Cluster) -> Iterator[InputError]:
@@ -43,24 +42,31 @@ def _missing_settings(cluster: Cluster) -> Iterator[InputError]:
     if not (settings.role or settings.instance_profile):
         hint = "Set `role` or `instance_profile` under `karpenter`."
         yield error(("karpenter",), "Karpenter needs the nodes' identity", hint)
-    if not settings.join_script:
-        hint = "Set `join_script` under `karpenter`."
-        yield error(("karpenter",), "Karpenter needs a script that joins the cluster", hint)
+    if not cluster.join_method:
+        hint = "Set `join_script` under `karpenter`, or add a section `eks` or `kubeadm`."
+        yield error(("karpenter",), "the image does not say how its nodes join", hint)
+
+
+def _bootstrap(cluster: Cluster, pool: ResolvedPool) -> Object:
+    """Return the AMI family and the user data, which together make a node join."""
+    if cluster.join_method == "script":
+        return {"amiFamily": "Custom", "userData": _script_user_data(cluster, pool)}
+    if cluster.join_method == "kubeadm":
+        taints = [labels.TAINT, _UNREGISTERED]
+        text = kubeadm.user_data_of(cluster, pool, taints, on_ec2=True)
+        return {"amiFamily": "Custom", "userData": text}
+    # For this family Karpenter writes the NodeConfig, with the cluster, the labels and the taints.
+    if files := autodriver.settings_files(cluster, pool):
+        return {"amiFamily": "AL2023", "userData": user_data.for_karpenter_on_eks(files)}
+    return {"amiFamily": "AL2023"}
 
 
 def _join_script(cluster: Cluster) -> str:
-    path = cluster.pools_file.path.parent / str(cluster.file.karpenter.join_script)
-    try:
-        script = read_text(path).replace("\r\n", "\n")
-    except (InputError, ValueError) as error:
-        raise cluster.pools_file.error(_SCRIPT_KEY, str(error)) from None
-    if not script.startswith("#!"):
-        hint = "Begin it with a line such as #!/bin/sh."
-        raise cluster.pools_file.error(_SCRIPT_KEY, f"{path.name} is not a script", hint)
-    return script
+    name = str(cluster.file.karpenter.join_script)
+    return control_plane.read_script(cluster.pools_file, _SCRIPT_KEY, name)
 
 
-def _user_data(cluster: Cluster, pool: ResolvedPool, script: str) -> str:
+def _script_user_data(cluster: Cluster, pool: ResolvedPool) -> str:
     """Return a cloud-config that runs the join script.
 
     The script stays a file of its own, and gets its pool's labels and taints from the environment.
@@ -68,36 +74,28 @@ def _user_data(cluster: Cluster, pool: ResolvedPool, script: str) -> str:
     command = [
         "env",
         f"{_LABELS_VARIABLE}={labels.as_flag(pool.labels)}",
-        f"{_TAINTS_VARIABLE}={labels.TAINT_TEXT},{_UNREGISTERED}:NoExecute",
-        _SCRIPT,
+        f"{_TAINTS_VARIABLE}={labels.TAINT_TEXT},{_UNREGISTERED['key']}:{_UNREGISTERED['effect']}",
+        user_data.JOIN_SCRIPT,
     ]
-    files = [{"path": _SCRIPT, "permissions": "0700", "content": script}]
-    if cluster.requirements.picks_at_boot:
-        files.append(autodriver.settings_file(cluster, pool))
-    text = cloud_config({"write_files": files, "runcmd": [command]})
-    size = len(text.encode())
-    if size > MAX_USER_DATA_BYTES:
-        raise cluster.pools_file.error(
-            _SCRIPT_KEY,
-            f"the user data would have {size} bytes, and EC2 takes {MAX_USER_DATA_BYTES}",
-            "Put the bulk of the script into the image, with a feature.",
-        )
+    script = user_data.script_file(user_data.JOIN_SCRIPT, _join_script(cluster))
+    files = [script, *autodriver.settings_files(cluster, pool)]
+    text = user_data.cloud_config({"write_files": files, "runcmd": [command]})
+    amis.require_fitting_user_data(cluster, text, _SCRIPT_KEY)
     return text
 
 
-def _node_class(cluster: Cluster, pool: ResolvedPool, region: str | None, script: str) -> Object:
+def _node_class(cluster: Cluster, pool: ResolvedPool, region: str | None) -> Object:
     settings = cluster.file.karpenter
     discovery = [{"tags": {"karpenter.sh/discovery": cluster.file.cluster}}]
     identity = {"role": settings.role, "instanceProfile": settings.instance_profile}
     volume = {"volumeSize": f"{cluster.file.volume_gib}Gi", "volumeType": "gp3", "encrypted": True}
     spec = {
-        "amiFamily": "Custom",
         "amiSelectorTerms": [{"id": amis.ami_of(cluster, pool, region)}],
         **{key: value for key, value in identity.items() if value},
         "subnetSelectorTerms": discovery,
         "securityGroupSelectorTerms": discovery,
         "blockDeviceMappings": [{"deviceName": ROOT_DEVICE, "rootVolume": True, "ebs": volume}],
-        "userData": _user_data(cluster, pool, script),
+        **_bootstrap(cluster, pool),
     }
     return kubernetes_object("karpenter.k8s.aws/v1", "EC2NodeClass", pool.name, spec=spec)
 
@@ -129,9 +127,13 @@ def _node_pool(pool: ResolvedPool) -> Object:
     return kubernetes_object("karpenter.sh/v1", "NodePool", pool.name, spec=spec)
 
 
-def _warnings(cluster: Cluster, script: str) -> Iterator[tuple[str, str]]:
-    if _TAINTS_VARIABLE not in script and _UNREGISTERED not in script:
-        yield "", f"the join script must pass ${_TAINTS_VARIABLE} to --register-with-taints"
+def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
+    if cluster.join_method == "kubeadm":
+        yield from kubeadm.warnings(cluster)
+    if cluster.join_method == "script":
+        script = _join_script(cluster)
+        if _TAINTS_VARIABLE not in script and _UNREGISTERED["key"] not in script:
+            yield "", f"the join script must pass ${_TAINTS_VARIABLE} to --register-with-taints"
     for pool in cluster.pools:
         if pool.pool.min:
             yield pool.name, "Karpenter keeps no least number of nodes, so `min` has no effect"

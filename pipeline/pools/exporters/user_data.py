@@ -83,7 +83,7 @@ def for_kubeadm(
     braces in a user's password or script read as Jinja's.
     """
     scripts = []
-    lines = ["#!/bin/sh", "set -eu", "umask 077"]
+    lines = ["#!/bin/sh", "set -eu"]
     flags = {"node-labels": as_flag(labels)}
     registration: Object = {"taints": [dict(taint) for taint in taints]}
     if cluster.token_script:
@@ -111,6 +111,8 @@ def for_kubeadm(
         "discovery": {"bootstrapToken": discovery},
         "nodeRegistration": registration | {"kubeletExtraArgs": kubeadm_arguments(flags)},
     }
+    # It holds the token. A umask would also reach the files that kubeadm writes.
+    lines.append(f"install -m 0600 /dev/null {_JOIN_CONFIGURATION}")
     # JSON, because its quotes keep a token of digits from being read as a number.
     lines += [f"cat >{_JOIN_CONFIGURATION} <<END", json.dumps(configuration, indent=2), "END"]
     lines.append(f"kubeadm join --config {_JOIN_CONFIGURATION}")

@@ -6,7 +6,16 @@ import pytest
 import yaml
 
 from pipeline.host import shipped
-from tests.support.clusters import A100_POOL, T4_POOL, Output, manifest_of, source_of
+from tests.support.clusters import (
+    A100_POOL,
+    KUBEADM,
+    T4_POOL,
+    Output,
+    cluster_files,
+    joining,
+    manifest_of,
+    source_of,
+)
 from tests.support.files import REPOSITORY, write
 from tests.support.fleets import NEW, T4, Release, without_gpu
 from tests.support.kubernetes import api_server, consumer_crds
@@ -42,13 +51,15 @@ def output_of(path, consumers, **changes):
 @pytest.fixture(scope="module")
 def outputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    write(folder, {"login": "ci:s3cret", "join.sh": (shipped.MATRICES / "join.sh").read_text()})
+    cluster_files(folder)
+    write(folder, {"login": "ci:s3cret"})
     example, every_key = shipped.MATRICES / "pools.yaml", REPOSITORY / "tests/formats/1/pools.yaml"
-    own = {"folder": folder, "namespace": None}
+    own = {"folder": folder, "namespace": None, "flavor": None}
+    with_kubelet = own | {"source": source_of(joining()), "karpenter": {"role": "NodeRole"}}
     return [
         output_of(example, "gpu-operator gardener"),
         output_of(example, "gpu-operator kops cluster-autoscaler"),
-        output_of(example, "karpenter"),
+        output_of(example, "karpenter", source=source_of(joining()), flavor="aws-eks"),
         Output(
             "gpu-operator gardener",
             A100_POOL | {"mig": "all-1g.5gb", "time_slices": 2},
@@ -59,6 +70,13 @@ def outputs(tmp_path_factory):
         output_of(every_key, "karpenter", **own),
         output_of(every_key, "device-plugin kops", pools=ODD_POOLS, **own),
         output_of(every_key, "device-plugin karpenter", pools=ODD_POOLS, **own),
+        output_of(every_key, "karpenter", kubeadm=KUBEADM, **with_kubelet),
+        output_of(
+            every_key,
+            "device-plugin karpenter",
+            pools=[T4_POOL],
+            **with_kubelet | {"flavor": "aws-eks-autodriver"},
+        ),
     ]
 
 

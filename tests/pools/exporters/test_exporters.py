@@ -179,7 +179,8 @@ def test_an_instance_group():
         ("kops", {}, {"region": "eu-west-1"}, "zone us-east-1a is not in region eu-west-1"),
         ("kops", {}, {"zones": "us-west-2-lax-1a"}, "has no AMI in us-west-2; it is in eu-west-1"),
         ("kops", {"machine": "g2-standard-4"}, {}, "published to AWS only"),
-        ("karpenter", {}, {"karpenter": None}, "(?s)identity.*`join_script`"),
+        ("karpenter", {}, {"karpenter": None}, "aws-site joins only if.*`join_script`"),
+        ("karpenter", {}, {"karpenter": {"join_script": "join.sh"}}, "the nodes' identity"),
         ("karpenter", {}, {"karpenter": {"role": "r", "join_script": "gone"}}, "gone"),
         ("karpenter", {}, {"karpenter": {"role": "r", "join_script": "pools.yaml"}}, "#!/bin/sh"),
         ("karpenter", {}, {"karpenter": {"role": "r", "instance_profile": "p"}}, "either"),
@@ -196,7 +197,7 @@ def test_what_a_consumer_cannot_take(consumer, pool, settings, message):
 def test_a_node_pool_and_its_class():
     output = Output("karpenter", A100_POOL | {"min": 1, "driver": 535})
     node_class, node_pool = output.one("nodeclasses.yaml"), output.one("nodepools.yaml")["spec"]
-    assert node_class["spec"]["amiSelectorTerms"] == [{"id": ami("13.3.0")}]
+    assert node_class["spec"]["amiSelectorTerms"] == [{"id": ami("13.3.0", "aws-site")}]
     node = node_pool["template"]
     assert node["spec"]["nodeClassRef"]["name"] == node_class["metadata"]["name"]
     assert node["metadata"]["labels"]["gpubake/driver"] == MIDDLE
