@@ -16,6 +16,7 @@ from pipeline.host import shipped
 from pipeline.host.files import PARTIAL_SUFFIX
 from pipeline.host.paths import local_path
 from pipeline.host.user_files import display_path, read_document, read_text
+from pipeline.project.components import components_of
 from pipeline.project.features.lookup import FeatureFolders
 from pipeline.project.features.model import IMPLIED, Feature
 from pipeline.project.features.read import stage
@@ -69,6 +70,10 @@ def prepare_export(project: Project, to: str, os_version: str) -> FeatureExport:
     if "fstab" in feature.files:
         texts["fstab"] = "".join(f"{s}\n" for s in read_text(feature.folder / "fstab").splitlines())
     notes = tuple(feature_files.notes_on(feature, known))
+    if components := components_of([feature]):
+        notes += (f"its components are not exported: {', '.join(components)}",)
+    if containerd := project.containerd(row):
+        notes += (f"containerd {containerd} is not exported; the image gets Garden Linux's own",)
     return FeatureExport(folder, feature, row, arch, toolkit, texts, notes)
 
 

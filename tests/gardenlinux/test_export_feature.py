@@ -157,6 +157,14 @@ def test_an_include_keeps_its_letter_case_and_is_named(export, features):
     assert info["features"] == {"include": ["server", "mySite"]}
 
 
+def test_components_are_named_as_left_out(export):
+    run = export(
+        matrix=MATRIX + "containerd: 2.3", own={"info.yaml": f"{INFO}\ncomponents: nodeadm"}
+    )
+    assert "note: containerd 2.3 is not exported" in run.out
+    assert "note: its components are not exported: nodeadm" in run.out
+
+
 STOCK = (shipped.MATRICES / "gardenlinux.yaml").read_text()
 CDI_ELSEWHERE = {
     "features/site/info.yaml": "type: element\nfeatures: {include: [nvidia]}",
