@@ -15,8 +15,9 @@ pools:
 gpu_operator:
   drivers: per-pool
 gardener:
-  image_name: gpu-node
   namespace: garden-example
+kops:
+  version: 1.36
 # For Karpenter on EKS. It needs images with a kubelet: see `aws-eks` in kubernetes.yaml.
 karpenter:
   role: KarpenterNodeRole-example

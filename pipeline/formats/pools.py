@@ -112,6 +112,18 @@ Label = Annotated[
 ]
 IamName = Annotated[str, matching(r"[\w+=,.@-]{1,128}", "an IAM name (not an ARN)", tidy=str)]
 FileName = Annotated[str, AfterValidator(_check_file_name)]
+KopsVersion = Annotated[
+    str,
+    matching(
+        r"1\.[1-9][0-9](\.[0-9]{1,3}(-[a-z0-9.]{1,20})?)?",
+        "a version of kOps, such as 1.36",
+        lambda text: text.lower().removeprefix("v"),
+    ),
+    TextOrNumber,
+]
+KopsContainerd = Annotated[
+    str, matching(r"[12](\.[0-9]+){0,2}", "a containerd version, such as 2.1"), TextOrNumber
+]
 NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES)]
 OsVersions = Annotated[Many[OsVersion], NotEmpty]
 
@@ -236,22 +248,30 @@ class GardenerSettings(UserFileModel):
     capabilities: bool = Field(
         False, description="Set it to `true` if the CloudProfile has `machineCapabilities`."
     )
+    system_components: bool = Field(
+        False,
+        description="Whether Gardener may run its system pods, such as CoreDNS, on the GPU nodes. "
+        "Set it to `true` only if the Shoot has no other worker pool.",
+    )
 
 
 class KopsSettings(UserFileModel):
     """What `pools --for kops` needs to know of your cluster."""
 
-    never_blank = ("containerd",)
+    never_blank = ("version", "containerd")
 
+    version: KopsVersion | None = Field(
+        None,
+        description="The version of kOps that manages the cluster, such as `1.36`. Default: "
+        "unknown, and `pools` writes containerd's settings in a longer form that fits each one.",
+    )
     subnets: Many[DnsName] = Field(
         (), description="The names of the cluster's subnets. Default: the pool's zones."
     )
-    containerd: Annotated[
-        str, matching(r"[12](\.[0-9]+){0,2}", "a containerd version, such as 2.1"), TextOrNumber
-    ] = Field(
-        "2",
-        description="The version of containerd that kOps installs. Write `1.7` for 1.x, whose "
-        "settings have other names.",
+    containerd: KopsContainerd | None = Field(
+        None,
+        description="The version of containerd that kOps installs, if your cluster names one, "
+        "such as `1.7`. Default: kOps's own choice, which is 2.x from Kubernetes 1.32 on.",
     )
 
 

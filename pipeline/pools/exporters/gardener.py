@@ -8,7 +8,7 @@ from pipeline.errors import GpubakeError, raise_all
 from pipeline.formats.built_pairs import BuiltPair, images_of
 from pipeline.formats.manifest import CHANNELS, Channel, Image
 from pipeline.formats.naming import GARDEN_LINUX_TAG
-from pipeline.formats.versions import is_further_image, numbers_of, os_order, suite_of
+from pipeline.formats.versions import numbers_of, os_order, suite_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, garden_linux
@@ -39,6 +39,8 @@ def export(cluster: Cluster) -> ConsumerFiles:
     settings = cluster.file.gardener
     name = settings.image_name or _STOCK_NAME
     in_use = _pairs_by_image(cluster)
+    if name == _STOCK_NAME:
+        _refuse_stock_versions(cluster, in_use)
     classifications = _classifications(in_use)
     profile = _profile(name, images_of(pairs[0] for pairs in in_use), classifications, cluster)
     namespaced = kubernetes_object(
@@ -94,9 +96,10 @@ def _shoot(cluster: Cluster, image_name: str) -> str:
         "maintenance": {"autoUpdate": {"machineImageVersion": False}},
         "provider": {"workers": [_worker(cluster, pool, image_name) for pool in cluster.pools]},
     }
-    return yaml_file(
-        "To merge into the Shoot.", {"apiVersion": _CORE, "kind": "Shoot", "spec": spec}
-    )
+    purpose = "To merge into the Shoot."
+    if not cluster.file.gardener.system_components:
+        purpose += " It needs another worker pool, for Gardener's system pods."
+    return yaml_file(purpose, {"apiVersion": _CORE, "kind": "Shoot", "spec": spec})
 
 
 def _gardener_version(built: BuiltPair) -> str:
@@ -123,6 +126,35 @@ def _pairs_by_image(cluster: Cluster) -> list[list[BuiltPair]]:
             message = f"{' and '.join(ids)} would be one version to Gardener"
             raise cluster.pools_file.error((), message, "Set `flavor`.")
     return [by_version[version] for version in sorted(by_version, key=os_order, reverse=True)]
+
+
+def _refuse_stock_versions(cluster: Cluster, in_use: Sequence[Sequence[BuiltPair]]) -> None:
+    """Refuse an image of gpubake's that would have the name and version of a stock one.
+
+    The AWS provider refuses a version that the parent profile has. Merged into that profile, the
+    image would be offered to every shoot as Garden Linux's own.
+    """
+    for built, *_ in in_use:
+        version = built.pair.os_version
+        if built.installer.os_tag == GARDEN_LINUX_TAG and version == suite_of(version):
+            raise cluster.pools_file.error(
+                ("gardener", "image_name"),
+                f"Gardener could not tell {built.pair.node} from the stock image "
+                f"{_STOCK_NAME} {garden_linux.profile_version(version)}",
+                f"Build it as OS version {version}-gpu, or set `gardener.image_name` to a name "
+                "that an OS extension of yours serves.",
+            )
+
+
+def _kubelet_constraint(cluster: Cluster, image: Image) -> str | None:
+    """Return the kubelets that Gardener may run on an image.
+
+    Gardener checks this at every change of a Shoot, also for the workers that it has already. So an
+    image from before manifests had such a range gets none until the cluster's version is known.
+    """
+    if not image.kubernetes and not cluster.file.kubernetes:
+        return None
+    return cluster.hardware.kubernetes.kubelet_constraint([image], cluster.file.kubernetes)
 
 
 def _lowest_channel(pairs: Sequence[BuiltPair]) -> Channel:
@@ -164,6 +196,8 @@ def _profile(
         if image.expires:
             entry["expirationDate"] = f"{image.expires}T00:00:00Z"
         entry["cri"] = [_CRI]
+        if constraint := _kubelet_constraint(cluster, image):
+            entry["kubeletVersionConstraint"] = constraint
         regions = [{"name": region, "ami": ami} for region, ami in sorted(image.amis.items())]
         mapping: Object = {"version": image.os_version}
         if cluster.file.gardener.capabilities:
@@ -202,6 +236,8 @@ def _worker(cluster: Cluster, pool: ResolvedPool, image_name: str) -> Object:
         "zones": list(pool.zones),
         "labels": dict(pool.labels),
         "taints": [labels.TAINT],
+        # Where they are allowed, Gardener's system pods tolerate the pool's taints.
+        "systemComponents": {"allow": cluster.file.gardener.system_components},
     }
     if pool.resources != {GPU_RESOURCE: len(pool.node_hardware.layouts)}:
         # Scale from zero would otherwise count the machine type's whole GPUs.
@@ -228,20 +264,33 @@ def _warnings(
     classifications: dict[str, Channel],
 ) -> Iterator[tuple[str, str]]:
     if name != _STOCK_NAME:
-        yield "", f"an OS extension must act on type {name}; the stock Garden Linux one does not"
+        text = f"an OS extension must act on type {name}; the stock Garden Linux one does not"
+        yield "", f"{text}. Without one, the whole Shoot fails to reconcile"
     else:
-        text = f"these versions join the stock {name} ones, to which an expired one is upgraded"
-        yield "", f"{text}; `gardener.image_name` keeps them apart"
+        text = f"these versions join the stock {name} ones, to which Gardener moves a pool"
+        yield "", f"{text} if its version expires or leaves the profile"
+    yield from _constraint_warnings(cluster, images_of(pairs[0] for pairs in in_use))
     for pairs in in_use:
         version = pairs[0].pair.os_version
         if classifications[version] != _lowest_channel(pairs):
             yield "", f"{version} is written as deprecated: a minor can have one supported version"
-        if is_further_image(version):
+        if version != suite_of(version):
             yield (
                 "",
                 f"to Gardener {version} comes before {suite_of(version)}; name it in the Shoot",
             )
     yield from _zone_warnings(cluster)
+
+
+def _constraint_warnings(cluster: Cluster, images: Sequence[Image]) -> Iterator[tuple[str, str]]:
+    if cluster.file.kubernetes:
+        return
+    for image in images:
+        if constraint := _kubelet_constraint(cluster, image):
+            text = f"Gardener will refuse a Shoot with these images outside Kubernetes {constraint}"
+        else:
+            text = "nothing keeps Gardener from a Kubernetes version that these images do not serve"
+        yield "", f"{text}; set `kubernetes` to the Shoot's version"
 
 
 def _zone_warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:

@@ -1,9 +1,25 @@
 """InstanceGroups for kOps on AWS."""
 
+from collections.abc import Iterator
+
+from pipeline.errors import GpubakeError, InputError, raise_all
+from pipeline.formats.naming import GARDEN_LINUX_TAG
+from pipeline.formats.versions import numbers_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, autodriver, autoscaler
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
+
+# From this version on, nodeup asks apt only for packages that the kops feature has.
+_OLDEST_KOPS = (1, 35)
+# From this version on, nodeup writes version 3 of config.toml, if it installs containerd 2.
+_FIRST_KOPS_WITH_NEW_NAMES = (1, 36)
+_FIRST_KUBERNETES_WITH_CONTAINERD_2 = (1, 32)
+# The section's name follows the version of config.toml, and not that of containerd.
+_OLD_SECTION = 'plugins."io.containerd.grpc.v1.cri"'
+_NEW_SECTION = 'plugins."io.containerd.cri.v1.runtime"'
+# Of the systems that gpubake's Debian packages fit, those that nodeup recognises.
+_KNOWN_SYSTEMS = ("debian12", "debian13")
 
 
 def export(cluster: Cluster) -> ConsumerFiles:
@@ -11,10 +27,57 @@ def export(cluster: Cluster) -> ConsumerFiles:
     amis.require_aws(cluster)
     if not (name := cluster.file.cluster):
         raise cluster.pools_file.error((), "kOps needs the cluster's name", "Set `cluster`.")
+    raise_all(_version_errors(cluster))
+    _refuse_garden_linux(cluster)
     region = amis.region_of(cluster)
     groups = (_instance_group(cluster, name, pool, region) for pool in cluster.pools)
     files = {"instancegroups.yaml": yaml_file("For `kops replace --force -f`.", *groups)}
-    return ConsumerFiles(files, is_secret=autodriver.has_secret(cluster))
+    return ConsumerFiles(files, list(_warnings(cluster)), is_secret=autodriver.has_secret(cluster))
+
+
+def _version_errors(cluster: Cluster) -> Iterator[InputError]:
+    kops, kubernetes = cluster.file.kops, cluster.file.kubernetes
+    if kops.version and numbers_of(kops.version) < _OLDEST_KOPS:
+        yield cluster.pools_file.error(
+            ("kops", "version"),
+            f"kOps {kops.version} would not start the kubelet: it first asks apt for packages "
+            "that the kops feature lacks, such as bridge-utils and pigz",
+            "Use kOps 1.35 or later. Or add those packages with a feature of your own, as "
+            "docs/how-to/clusters/kops.md says, and leave `version` out.",
+        )
+    if kops.version and kubernetes and numbers_of(kops.version)[:2] < numbers_of(kubernetes):
+        yield cluster.pools_file.error(
+            ("kops", "version"),
+            f"kOps {kops.version} does not support Kubernetes {kubernetes}, which is newer",
+            "Correct this version, or `kubernetes`.",
+        )
+    if kops.containerd and kubernetes:
+        judgement = cluster.hardware.kubernetes.judge_containerd(kops.containerd, kubernetes)
+        if judgement.answer == "no":
+            yield cluster.pools_file.error(
+                ("kops", "containerd"),
+                judgement.reason,
+                "Let kOps choose containerd's version, and leave `containerd` out.",
+            )
+
+
+def _refuse_garden_linux(cluster: Cluster) -> None:
+    for pool in cluster.pools:
+        if pool.built_pair.installer.os_tag == GARDEN_LINUX_TAG:
+            raise GpubakeError(
+                f"pool {pool.name}: OS version {pool.built_pair.pair.os_version} is Garden Linux, "
+                'on which kOps\'s nodeup stops with "unsupported distro"',
+                "Build the aws-kops flavor on the base debian-13, and name that version in `os`.",
+            )
+
+
+def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
+    if not cluster.file.kops.version:
+        yield "", "set `kops.version`: before kOps 1.35, nodes lack packages and do not join"
+    for pool in cluster.pools:
+        system = pool.built_pair.installer.os_tag
+        if system not in _KNOWN_SYSTEMS:
+            yield pool.name, f"it is not known whether kOps's nodeup runs on {system}"
 
 
 def _instance_group(
@@ -34,7 +97,7 @@ def _instance_group(
         "cloudLabels": autoscaler.aws_resource_tags(pool),
         # An unattended upgrade could bring a kernel for which there is no installer.
         "updatePolicy": "external",
-        "containerd": {"configAdditions": _runtime_handler(settings.containerd)},
+        "containerd": {"configAdditions": _config_additions(cluster)},
     }
     if subnets := settings.subnets or pool.zones:
         spec["subnets"] = list(subnets)
@@ -48,17 +111,41 @@ def _instance_group(
     )
 
 
-def _runtime_handler(containerd: str) -> dict[str, str]:
-    """Return containerd's settings for the nvidia handler.
+def _config_additions(cluster: Cluster) -> dict[str, str]:
+    """Return containerd's settings for CDI and the nvidia handler.
 
     kOps writes containerd's configuration anew, and so drops the handler that the image has.
     """
-    plugin = "grpc.v1.cri" if containerd.startswith("1") else "cri.v1.runtime"
-    section = f'plugins."io.containerd.{plugin}"'
-    handler = f"{section}.containerd.runtimes.nvidia"
+    version = cluster.file.kops.version
+    if _gets_containerd_1(cluster):
+        return _gpu_settings(_OLD_SECTION)
+    if version and numbers_of(version) < _FIRST_KOPS_WITH_NEW_NAMES:
+        return _gpu_settings(_OLD_SECTION)
+    if version:
+        return _gpu_settings(_NEW_SECTION)
+    # Right in either version of the file. If one of version 2 has handlers in both sections,
+    # containerd 2 drops the old section's, and with them kOps's runc. So runc is stated again.
+    return (
+        _gpu_settings(_OLD_SECTION) | _gpu_settings(_NEW_SECTION) | _handler(_NEW_SECTION, "runc")
+    )
+
+
+def _gets_containerd_1(cluster: Cluster) -> bool:
+    containerd, kubernetes = cluster.file.kops.containerd, cluster.file.kubernetes
+    if containerd:
+        return containerd.startswith("1")
+    return kubernetes is not None and numbers_of(kubernetes) < _FIRST_KUBERNETES_WITH_CONTAINERD_2
+
+
+def _gpu_settings(section: str) -> dict[str, str]:
+    nvidia = _handler(section, "nvidia", BinaryName="/usr/bin/nvidia-container-runtime")
+    return {f"{section}.enable_cdi": "true", **nvidia}
+
+
+def _handler(section: str, name: str, **options: str) -> dict[str, str]:
+    table = f"{section}.containerd.runtimes.{name}"
     return {
-        f"{section}.enable_cdi": "true",
-        f"{handler}.runtime_type": "io.containerd.runc.v2",
-        f"{handler}.options.BinaryName": "/usr/bin/nvidia-container-runtime",
-        f"{handler}.options.SystemdCgroup": "true",
+        f"{table}.runtime_type": "io.containerd.runc.v2",
+        **{f"{table}.options.{key}": value for key, value in options.items()},
+        f"{table}.options.SystemdCgroup": "true",
     }

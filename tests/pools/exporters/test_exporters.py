@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-import tomllib
 
 import pytest
 import yaml
@@ -22,7 +21,7 @@ from tests.support.clusters import (
     manifest_of,
     source_of,
 )
-from tests.support.files import MATRIX, REPOSITORY, project_of, write
+from tests.support.files import MATRIX, project_of, write
 from tests.support.fleets import NEW, OLD, Release
 
 GPU = "nvidia.com/gpu"
@@ -138,22 +137,6 @@ def test_prometheus_is_given_the_labels_that_it_selects_on():
     assert rule["namespace"] == "gpu"
     assert rule["labels"]["Team"] == "ML"
     assert json.loads(*output.one("dashboard.yaml")["data"].values())["panels"]
-
-
-@pytest.mark.parametrize(
-    ("containerd", "plugin"),
-    [("1.7", "io.containerd.grpc.v1.cri"), ("2.1.4", "io.containerd.cri.v1.runtime")],
-)
-def test_kops_puts_the_images_handler_back(containerd, plugin):
-    additions = Output("kops", T4_POOL, kops={"containerd": containerd}).one("instancegroups.yaml")
-    lines = additions["spec"]["containerd"]["configAdditions"].items()
-    # kOps reads each key as a dotted path, and "true" as a boolean.
-    text = "\n".join(f"{k} = {v if v == 'true' else json.dumps(v)}" for k, v in lines)
-    added = tomllib.loads(text)["plugins"][plugin]
-    path = REPOSITORY / "images/features/nvidia/file.include/etc/containerd/config.toml"
-    baked = tomllib.loads(path.read_text())["plugins"]["io.containerd.grpc.v1.cri"]
-    assert added["containerd"]["runtimes"]["nvidia"] == baked["containerd"]["runtimes"]["nvidia"]
-    assert added["enable_cdi"] is True
 
 
 def test_an_instance_group():

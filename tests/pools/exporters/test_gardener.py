@@ -5,16 +5,18 @@ from collections import Counter
 from datetime import date, datetime
 
 import pytest
+import yaml
 
 from pipeline.errors import GpubakeError
+from pipeline.host import shipped
 from tests.support.clusters import A100_POOL, MIDDLE, T4_POOL, Output, ami, manifest_of, source_of
 from tests.support.fleets import NEW, OLD, Release, withdrawn
 
 CORE, AWS = "core.gardener.cloud/v1beta1", "aws.provider.extensions.gardener.cloud/v1alpha1"
 STOCK_TYPES = ("gardenlinux", "gardenlinux-fips", "memoryone-gardenlinux")
-VERSION_KEYS = {"version", "classification", "expirationDate", "cri"}
+VERSION_KEYS = {"version", "classification", "expirationDate", "cri", "kubeletVersionConstraint"}
 WORKER_KEYS = {"name", "machine", "minimum", "maximum", "cri", "labels", "taints", "zones"}
-WORKER_KEYS |= {"volume", "providerConfig"}
+WORKER_KEYS |= {"volume", "providerConfig", "systemComponents"}
 
 
 def faults_of(output, has_capabilities=False):
@@ -153,3 +155,56 @@ def test_new_nodes_get_a_further_image_though_gardener_ranks_it_lower():
     (worker,) = output.one("shoot.part.yaml")["spec"]["provider"]["workers"]
     assert worker["machine"]["image"]["version"] == "1877.23-r2"
     assert "to Gardener 1877.23-r2 comes before 1877.23" in output.warnings
+
+
+def test_system_pods_stay_off_the_gpu_nodes_unless_asked_for():
+    for settings, allowed in (({}, False), ({"system_components": True}, True)):
+        output = Output("gardener", T4_POOL, gardener=settings)
+        (worker,) = output.one("shoot.part.yaml")["spec"]["provider"]["workers"]
+        assert worker["systemComponents"] == {"allow": allowed}
+        assert ("needs another worker pool" in output.files["shoot.part.yaml"]) is not allowed
+
+
+def test_the_example_needs_no_extension_but_the_stock_one():
+    settings = yaml.safe_load((shipped.MATRICES / "pools.yaml").read_text())["gardener"]
+    output = Output("gardener", T4_POOL, gardener=settings)
+    assert "controllerregistration.yaml" not in output.files
+    assert faults_of(output) == set()
+
+
+def test_each_version_gets_the_constraint_of_its_own_containerd():
+    release = Release().built("13.2.0", NEW).built("13.3.0", NEW)
+    release.image("13.2.0", kubernetes=">=1.26,<1.34")
+    release.image("13.3.0", containerd="2.3.4", kubernetes=">=1.30,<1.37")
+    output = written(release, T4_POOL | {"os": ["13.2.0", "13.3.0"]})
+    assert {v: entry["kubeletVersionConstraint"] for v, entry in versions_in(output).items()} == {
+        "13.2.0": ">= 1.26, < 1.34",
+        "13.3.0": ">= 1.30, < 1.37",
+    }
+    assert "outside Kubernetes >= 1.26, < 1.34; set `kubernetes`" in output.warnings
+    assert faults_of(output) == set()
+
+
+def test_an_image_of_an_older_manifest_gets_a_constraint_once_the_cluster_is_known():
+    release = Release().built("13.3.0", NEW)
+    unknown = written(release, T4_POOL)
+    assert "kubeletVersionConstraint" not in versions_in(unknown)["13.3.0"]
+    assert "nothing keeps Gardener from" in unknown.warnings
+    known = written(release, T4_POOL, kubernetes="1.33")
+    assert versions_in(known)["13.3.0"]["kubeletVersionConstraint"] == ">= 1.26, < 1.34"
+    assert "set `kubernetes`" not in known.warnings
+
+
+def test_an_image_on_garden_linux_may_not_pass_for_the_stock_one():
+    def on_garden_linux(version):
+        release = Release().built(version, NEW)
+        release.installer(version, NEW, os_tag="gardenlinux0")
+        return release
+
+    with pytest.raises(GpubakeError, match=r"from the stock image gardenlinux 1877\.23\.0"):
+        written(on_garden_linux("1877.23"), T4_POOL)
+    own_name = written(on_garden_linux("1877.23"), T4_POOL, gardener={"image_name": "gpu-node"})
+    assert list(versions_in(own_name)) == ["1877.23"]
+    labelled = written(on_garden_linux("1877.23-gpu"), T4_POOL)
+    assert list(versions_in(labelled)) == ["1877.23-gpu"]
+    assert "to Gardener 1877.23-gpu comes before 1877.23" in labelled.warnings
