@@ -68,6 +68,8 @@ _POD_NETWORK = {
             "bridge": "cni0",
             "isDefaultGateway": True,
             "hairpinMode": True,
+            # QEMU knows only the node's address, and could not answer a pod's.
+            "ipMasq": True,
             "ipam": {
                 "type": "host-local",
                 "ranges": [[{"subnet": network.POD_CIDR}]],

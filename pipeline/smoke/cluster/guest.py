@@ -116,7 +116,7 @@ class Guest:
     def reboot(self) -> None:
         """Shut down cleanly, and start again. This returns before the guest has booted."""
         # A moment later, so that the answer gets out first.
-        self.output_of("systemd-run --no-block --on-active=1 systemctl reboot")
+        self.output_of("systemd-run --no-block sh -c 'sleep 1; systemctl reboot'")
         self.wait_for(lambda: self._qemu and self._qemu.why_ended(), lambda: "it did not shut down")
         if self._machine.fatal_output():
             raise GuestLostError(self._machine.fatal_output())
