@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 
 from pipeline.errors import InputError
 from pipeline.node.autodriver.addresses import Store
@@ -11,6 +12,8 @@ from pipeline.pools.exporters.files import Object
 from pipeline.pools.exporters.user_data import cloud_config
 
 _AUTH_KEY = ("autodriver", "registry_auth_file")
+_ECR_HOST = r"[0-9]{12}\.dkr[.-]ecr[.-]"
+_ECR_PROVIDER = "ecr-credential-provider"
 
 
 def user_data(cluster: Cluster, pool: ResolvedPool) -> str:
@@ -50,6 +53,21 @@ def has_secret(cluster: Cluster) -> bool:
     return cluster.requirements.picks_at_boot and bool(
         cluster.file.autodriver.registry_auth_file or "@" in _store_url(cluster)
     )
+
+
+def login_warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
+    """Warn of nodes that would have no lasting login to installers on ECR."""
+    repository = cluster.source.repository
+    if not repository or not re.match(_ECR_HOST, repository.host):
+        return
+    for pool in cluster.pools:
+        image = pool.built_pair.image
+        if not image or _ECR_PROVIDER not in image.components:
+            text = f"its image has no {_ECR_PROVIDER}, so its nodes cannot log in to ECR by role"
+            yield pool.name, text
+        elif cluster.file.autodriver.registry_auth_file:
+            text = "ECR's passwords expire: without `registry_auth_file`, nodes log in by role"
+            yield pool.name, text
 
 
 def _store_url(cluster: Cluster) -> str:

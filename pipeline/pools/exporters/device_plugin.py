@@ -30,7 +30,8 @@ def export(cluster: Cluster) -> ConsumerFiles:
             for pool in cluster.pools
         },
     }
-    return ConsumerFiles(files, is_secret=autodriver.has_secret(cluster))
+    warnings = list(autodriver.login_warnings(cluster))
+    return ConsumerFiles(files, warnings, is_secret=autodriver.has_secret(cluster))
 
 
 def _values(cluster: Cluster) -> Object:

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from pipeline.formats.versions import numbers_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, autodriver, control_plane, user_data
 from pipeline.pools.exporters.files import ConsumerFiles
 from pipeline.project.features.model import names_in
+
+# The first that reads a JoinConfiguration of version v1beta4.
+_OLDEST_KUBEADM = "1.31"
 
 
 def export(cluster: Cluster) -> ConsumerFiles:
@@ -23,6 +27,7 @@ def export(cluster: Cluster) -> ConsumerFiles:
 def user_data_of(
     cluster: Cluster, pool: ResolvedPool, taints: Sequence[Mapping[str, str]], *, on_ec2: bool
 ) -> str:
+    _require_recent_kubeadm(cluster, pool)
     text = user_data.for_kubeadm(
         control_plane.kubeadm_cluster(cluster.pools_file),
         pool.labels,
@@ -45,6 +50,17 @@ def warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
             "",
             "the user data holds the bootstrap token: keep these files secret. No node can join "
             "once the token expires; `token_script` avoids both",
+        )
+
+
+def _require_recent_kubeadm(cluster: Cluster, pool: ResolvedPool) -> None:
+    image = pool.built_pair.image
+    version = (image and image.components.get("kubeadm")) or cluster.file.kubernetes
+    if version and numbers_of(version) < numbers_of(_OLDEST_KUBEADM):
+        raise cluster.pools_file.error(
+            ("kubernetes",),
+            f"the user data needs kubeadm {_OLDEST_KUBEADM} or later, and nodes have {version}",
+            "Upgrade the cluster, or join with a script of your own.",
         )
 
 

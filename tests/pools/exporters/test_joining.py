@@ -13,6 +13,7 @@ from botocore.validate import validate_parameters
 from jinja2 import Template
 
 from pipeline.errors import InputError
+from pipeline.formats.oci_repository import OciRepository
 from pipeline.host import shipped
 from pipeline.pools.exporters import user_data
 from tests.support import tools
@@ -27,6 +28,7 @@ from tests.support.clusters import (
     certificate,
     cluster_files,
     joining,
+    manifest_with,
     signed_store,
     source_of,
 )
@@ -360,6 +362,29 @@ def test_bad_settings_are_told_with_their_line(written, consumer, settings, mess
 def test_an_empty_managed_node_group_is_refused(written):
     with pytest.raises(InputError, match="`max` of at least 1"):
         written("eks", T4_POOL | {"max": 0}, eks=EKS)
+
+
+def test_a_kubeadm_that_cannot_read_the_user_data_is_refused(tmp_path):
+    cluster_files(tmp_path)
+    source = source_of(manifest_with("kvm-kubeadm-k8s130", "kvm-kubeadm-k8s131"))
+    settings = {"source": source, "folder": tmp_path, "kubeadm": KUBEADM}
+    assert "user-data-infer.cfg" in Output("kubeadm", T4_POOL, kubernetes="1.31", **settings).files
+    with pytest.raises(InputError, match=r"needs kubeadm 1\.31 or later"):
+        Output("kubeadm", T4_POOL, kubernetes="1.30", **settings)
+
+
+def test_self_picking_nodes_with_no_lasting_login_to_ecr_are_told(tmp_path):
+    write(tmp_path, {"login": "AWS:short-lived"})
+    ecr = OciRepository.parse("111122223333.dkr.ecr.us-east-1.amazonaws.com/driver")
+
+    def warnings(flavor, **settings):
+        source = source_of(joining(), repository=ecr)
+        settings |= {"flavor": flavor, "folder": tmp_path}
+        return Output("device-plugin", T4_POOL, source=source, **settings).warnings
+
+    assert "ECR" not in warnings("aws-eks-autodriver")
+    assert "passwords expire" in warnings("aws-eks-autodriver", **AUTODRIVER)
+    assert "cannot log in to ECR by role" in warnings("aws-kubeadm-autodriver")
 
 
 def by_kind(output):
