@@ -15,7 +15,7 @@ from pipeline.formats.built_pairs import built_pairs_of
 from pipeline.smoke.evidence import parse_events
 from pipeline.smoke.payload import user_data, write_payload
 from pipeline.smoke.vm.qemu import VirtualMachine
-from tests.support import tools
+from tests.support import gpu_stack
 from tests.support.dists import with_changed_installers
 from tests.support.files import REPOSITORY, write
 from tests.support.guests import (
@@ -26,8 +26,6 @@ from tests.support.guests import (
 )
 from tests.support.kubernetes import api_server
 
-OPERATOR = "github.com/NVIDIA/gpu-operator@v1.8.3-0.20261012213100-5a9c8a8b3f5b"
-OPERATOR_SUM = "h1:GxJVvbSqnqixHS4SdZfIEz0XgE4Lb5sBXdeOl1eTuAQ="
 # Its driver root had an empty /sys. It shows that the validator can tell.
 RELEASE_WITHOUT_SYS = "de5283b"
 # The validator waits for the startup probe only if it finds such a DaemonSet.
@@ -55,12 +53,12 @@ def entry_point_of(commit):
 
 
 def add_the_operators_files(payload, api, folder):
-    operator = tools.go(OPERATOR, OPERATOR_SUM, "./cmd/nvidia-validator")
-    template = (operator / "source/manifests/state-driver/0400_configmap.yaml").read_text()
+    operator = gpu_stack.source(gpu_stack.OPERATOR)
+    template = (operator / "manifests/state-driver/0400_configmap.yaml").read_text()
     scripts = yaml.safe_load(re.search(r"^data:.*", template, re.M | re.S)[0])["data"]
     account = {"account/token": api.token, "account/ca.crt": api.certificate.read_text()}
     write(folder, scripts | account)
-    shutil.copy(operator / "program", folder / "nvidia-validator")
+    shutil.copy(gpu_stack.program("nvidia-validator"), folder / "nvidia-validator")
     with tarfile.open(payload, "a") as archive:
         archive.add(folder, "operator")
 

@@ -1,7 +1,6 @@
 """Other people's programs, unpacked for the tests. Installing them would start their services."""
 
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -107,20 +106,6 @@ def conda(*specs):
         _run(client, "create", "--yes", "--quiet", "--prefix", folder, *channel, *specs)
 
     return once(specs, make) / "bin"
-
-
-@cache
-def go(module, checksum, package):
-    """A folder with `program`, which is this package of a Go module, and the module's `source`."""
-
-    def make(folder):
-        folder.mkdir()
-        found = json.loads(run_go("mod", "download", "-json", module, cwd=folder))
-        assert found["Sum"] == checksum
-        run_go("build", "-mod=mod", "-o", folder / "program", package, cwd=found["Dir"])
-        (folder / "source").symlink_to(found["Dir"])
-
-    return once((module, package), make)
 
 
 def run_go(*arguments, cwd, cgo=False):
