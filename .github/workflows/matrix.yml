@@ -205,9 +205,7 @@ jobs:
         run: exec gpubake smoke --matrix "$MATRIX" --shard "$SHARD" --on vm --jobs 1
       - name: Test in a cluster, if an image has a kubelet
         if: ${{ !cancelled() }}
-        run: |
-          grep -qs '"kubelet":' dist/manifest.json || exit 0
-          exec gpubake smoke --matrix "$MATRIX" --shard "$SHARD" --on cluster --jobs 1
+        run: exec gpubake smoke --matrix "$MATRIX" --shard "$SHARD" --on cluster --jobs 1
       # Anew, because an instance's links die with the credentials that signed them.
       - uses: aws-actions/configure-aws-credentials@e6de054238d6b7531b4efff3b6587d9aade6a06c # v6.2.3
         if: ${{ !cancelled() && inputs.build-role && inputs.ec2 }}

@@ -41,6 +41,7 @@ _NO_SUCH_PACKAGE = re.compile(
     r"^E: (?:Unable to locate package (\S+)|Package '(\S+)' has no installation candidate)", re.M
 )
 _NO_SUCH_VERSION = re.compile(r"^E: Version '(\S+)' for '(\S+)' was not found", re.M)
+_PREFERENCES = "preferences"
 _UNKNOWN_SHA256 = "0" * 64
 
 
@@ -75,6 +76,7 @@ class AptIndex:
     ) -> None:
         self._workspace = workspace
         self._env = {"APT_CONFIG": str(folder / "apt.conf"), **process.network_environment()}
+        self._folder = folder
         self._log = folder / "apt.log"
         self._mirrors = mirrors
         self._description = description
@@ -105,9 +107,34 @@ class AptIndex:
                 versions.append(Version(text))
         return {str(version.upstream_version): str(version) for version in sorted(versions)}
 
-    def pin_with_dependencies(self, packages: Sequence[str]) -> Pins:
-        """Pin these packages and all that they depend on. A package may be `name=version`."""
-        return self._pin_files("install", packages)
+    def pin_with_dependencies(
+        self,
+        packages: Sequence[str],
+        *,
+        files: Sequence[Path] = (),
+        preferences: Sequence[tuple[str, str, int]] = (),
+    ) -> Pins:
+        """Pin these packages and all that they depend on. A package may be `name=version`.
+
+        Of the .deb `files`, only what they depend on is pinned.
+        `preferences` gives versions a priority, each as a name, a version and the priority.
+        """
+        arguments = list(packages)
+        for file in files:
+            # apt knows a file from a package's name by its suffix.
+            link = self._folder / f"{file.name}.deb"
+            link.unlink(missing_ok=True)
+            link.symlink_to(file)
+            arguments.append(str(link))
+        stanzas = (
+            f"Package: {name}\nPin: version {version}\nPin-Priority: {priority}\n"
+            for name, version, priority in preferences
+        )
+        (self._folder / _PREFERENCES).write_text("\n".join(stanzas))
+        try:
+            return self._pin_files("install", arguments)
+        finally:
+            (self._folder / _PREFERENCES).unlink()
 
     def pin_exactly(self, packages: Sequence[str]) -> Pins:
         """Pin these packages without their dependencies."""
@@ -136,7 +163,8 @@ class AptIndex:
         except process.CommandError as error:
             raise self._resolution_error(error.message.removeprefix("E: ")) from None
         files = []
-        for line in re.findall(r"^'.*", self._log.read_text(errors="replace"), re.M):
+        # apt also lists the files that it was given, which are in no archive.
+        for line in re.findall(r"^'(?!file:).*", self._log.read_text(errors="replace"), re.M):
             if not (match := _URI_LINE.fullmatch(line.rstrip())):
                 raise self._bad_index_error(f"lists a file as {without_credentials(line)!r:.200}")
             files.append(_ListedFile(*match.groups("")))
@@ -144,9 +172,10 @@ class AptIndex:
 
     def _pin(self, file: _ListedFile, sha256: str) -> Pin:
         uri = unquote(without_credentials(file.uri))
+        # Of two archives at one address, the first counts.
         archives_by_mirror = {
             unquote(without_credentials(url)) + "/": archive
-            for archive, url in self._mirrors.items()
+            for archive, url in reversed(list(self._mirrors.items()))
         }
         # One mirror may lie inside another, so the longest match counts.
         mirror = max(filter(uri.startswith, archives_by_mirror), key=len, default=None)
@@ -276,6 +305,7 @@ class Apt:
             "Dir::Cache": folder,
             "Dir::Etc": self._folder / "empty",
             "Dir::Etc::Parts": self._folder / "empty",
+            "Dir::Etc::Preferences": folder / _PREFERENCES,
             "Dir::Etc::PreferencesParts": self._folder / "empty",
             "Dir::Etc::SourceParts": folder,
             "Dir::State": self._folder,

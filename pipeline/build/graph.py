@@ -13,6 +13,8 @@ from pipeline.build.installer import (
 from pipeline.build.published import PublishedArtifacts
 from pipeline.build.secure_boot.steps import Signer
 from pipeline.components.builds import LockedBuild, component_step
+from pipeline.components.downloads import download_step
+from pipeline.components.preload import preload_step
 from pipeline.formats import naming
 from pipeline.formats.catalog import Base
 from pipeline.formats.digests import digest_of
@@ -21,6 +23,8 @@ from pipeline.host.architectures import architecture_of
 from pipeline.host.component_table import shipped_components
 from pipeline.node.gpus import Gpu, ModuleType
 from pipeline.project import lock_requests
+from pipeline.project.feature_inputs import download_versions
+from pipeline.project.features.model import Feature
 from pipeline.project.model import Project
 from pipeline.project.plan import Cell, Plan
 from pipeline.signing.boot_keys import BootKey
@@ -165,6 +169,8 @@ class Graph:
             name: builds[shipped_components().components[name].build]
             for name in project.components(cell.os, cell.flavor)
         }
+        versions = {name: build.version for name, build in components.items()}
+        features = project.features(cell.os, cell.flavor)
         spec = ImageSpec(
             id=naming.guest_id(kernel.release, digest) if is_guest else cell.image_id,
             name="guest" if is_guest else project.matrix.name,
@@ -173,8 +179,8 @@ class Graph:
             flavor=flavor,
             arch=arch,
             toolkit=project.toolkit(row),
-            features=project.features(cell.os, cell.flavor),
-            components={name: build.version for name, build in components.items()},
+            features=features,
+            components=versions | download_versions(features),
         )
         fetch = None
         if self._published:
@@ -213,11 +219,25 @@ class Graph:
         for name, build in components.items():
             compiled = self._intern(build.step())
             files[name] = self._intern(component_step(name, build.version, compiled, arch))
+        files |= self._feature_input_steps(spec.features, arch)
         disk = image_step(spec, kernel, packages, toolkit, files, tools)
         if not (self._signer and project.matrix.images):
             return disk
         signing_tools = lock.tools[lock_requests.signing_request(project, arch).name].packages
         return self._signer.disk_step(self._intern(disk), architecture_of(arch), signing_tools)
+
+    def _feature_input_steps(self, features: Sequence[Feature], arch: str) -> dict[str, Step]:
+        """Return the steps that pack the features' downloads and container images, by name."""
+        steps = {}
+        for feature in features:
+            for download in feature.inputs.files:
+                request = lock_requests.download_request(feature, download, arch)
+                pin = self._lock.downloads[request.name].file
+                steps[download.name] = self._intern(download_step(download, pin, arch))
+            for image in feature.inputs.preload:
+                pins = self._lock.preload[lock_requests.preload_request(image, arch).name].files
+                steps[" ".join(image.names)] = self._intern(preload_step(image, pins))
+        return steps
 
     def _make_installer(
         self, cell: Cell, spec: InstallerSpec, driver: DriverSection, kernel: KernelSection

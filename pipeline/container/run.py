@@ -18,7 +18,8 @@ from pipeline.host import shipped
 from pipeline.host.prerequisites import BUILDER_FOLDER
 from pipeline.host.reporter import Reporter
 from pipeline.project.opened import OpenedProject, open_project
-from pipeline.stores.oci.login import credentials_for
+from pipeline.stores.oci.login import Credentials, credentials_for, is_ecr
+from pipeline.stores.oci.pull import registry_hosts
 
 _SCRIPTS = shipped.IMAGES / "builder"
 _KVM = "/dev/kvm"
@@ -64,15 +65,18 @@ def _task_settings(opened: OpenedProject, flags: Flags) -> ContainerSettings:
     settings.env |= {RUNNER_VARIABLE: "native", "GPUBAKE_CACHE": str(opened.cache.folder)}
     settings.files["start.py"] = (_SCRIPTS / "start.py").read_bytes()
     # A credential helper runs only out here. The task gets the logins of its own registries.
-    logins = {}
+    hosts = registry_hosts(opened.mirrors)
     for _, value in values_of(flags):
         if value.startswith("oci://"):
-            host = OciRepository.parse(value.removeprefix("oci://")).host
-            login = credentials_for(host)
-            if login.refresh_token:
-                logins[host] = {"identitytoken": login.refresh_token}
-            elif login.basic:
-                logins[host] = {"auth": login.basic.removeprefix("Basic ")}
+            hosts.add(OciRepository.parse(value.removeprefix("oci://")).host)
+    logins = {}
+    for host in sorted(hosts):
+        # The task asks AWS for such a login itself, and only if it needs one.
+        login = Credentials() if is_ecr(host) else credentials_for(host)
+        if login.refresh_token:
+            logins[host] = {"identitytoken": login.refresh_token}
+        elif login.basic:
+            logins[host] = {"auth": login.basic.removeprefix("Basic ")}
     settings.files["config.json"] = json.dumps({"auths": logins}).encode()
     settings.env["DOCKER_CONFIG"] = BUILDER_FOLDER
     return settings

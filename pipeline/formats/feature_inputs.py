@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from pipeline.errors import InputError
-from pipeline.formats.catalog import AptRepository, AptWord, Fingerprint, Suite
+from pipeline.formats.catalog import VERSION, AptRepository, AptWord, Fingerprint, Suite
 from pipeline.formats.lock import FILE_PATH
 from pipeline.formats.oci_repository import OciRepository
 from pipeline.formats.user_file.fields import (
@@ -20,6 +20,7 @@ from pipeline.formats.user_file.fields import (
     matching,
     to_lower_case,
 )
+from pipeline.formats.versions import suite_of
 from pipeline.text.plain import trim
 
 Format = Literal["file", "tar", "zip", "deb"]
@@ -48,11 +49,12 @@ def _parse_sha256(value: object) -> str:
     return text
 
 
-def _parse_hashes(value: Any) -> dict[str, str]:
+def _parse_hashes(value: object) -> dict[str, str]:
     """Return a download's hashes by architecture. A lone hash holds for all."""
     if not isinstance(value, dict):
         return {_ANY_ARCH: _parse_sha256(value)}
-    hashes = {_ARCH_ALIASES.get(arch, arch): _parse_sha256(text) for arch, text in value.items()}
+    given: dict[str, object] = value
+    hashes = {_ARCH_ALIASES.get(arch, arch): _parse_sha256(text) for arch, text in given.items()}
     if len(hashes) < len(value):
         raise ValueError("it names one architecture twice")
     return hashes
@@ -231,8 +233,9 @@ class FeatureRepository(UserFileModel):
     keys: RepositoryKeys
     check_valid_until: bool = True
 
-    def in_archive(self, archive: str) -> AptRepository:
-        fields = self.model_dump(include={"suite", "components", "check_valid_until"})
+    def in_archive(self, archive: str, os_version: str) -> AptRepository:
+        fields = self.model_dump(include={"components", "check_valid_until"})
+        fields["suite"] = self.suite.replace(VERSION, suite_of(os_version))
         # The archive's name is made by gpubake, and may be longer than one that a user gives.
         return AptRepository.model_construct(archive=archive, **fields)
 
@@ -246,6 +249,16 @@ class FeatureInputs:
     repositories: tuple[FeatureRepository, ...] = ()
     # The base's packages that may give way to those of the repositories and downloads.
     replaces: tuple[str, ...] = ()
+
+    @property
+    def debs(self) -> list[Download]:
+        """The downloads that are Debian packages. They are installed with the image's others."""
+        return [download for download in self.downloads if download.kind == "deb"]
+
+    @property
+    def files(self) -> list[Download]:
+        """The other downloads."""
+        return [download for download in self.downloads if download.kind != "deb"]
 
 
 def feature_archive(feature: str, name: str) -> str:

@@ -147,6 +147,18 @@ class BuildSection(Section):
     modules: Pins
 
 
+class DownloadSection(Section):
+    """One download of a feature."""
+
+    file: Pin
+
+
+class PreloadSection(Section):
+    """One container image of a feature: first what its digest names, and then its other parts."""
+
+    files: Pins = Field(min_length=1)
+
+
 class DriverSection(Section):
     """One driver, and the packages of its installer's base layer.
 
@@ -174,6 +186,8 @@ class Lock(LockModel):
     toolkits: dict[str, ToolkitSection] = {}
     versions: dict[str, VersionSection] = omit_if_empty({})
     builds: dict[str, BuildSection] = omit_if_empty({})
+    downloads: dict[str, DownloadSection] = omit_if_empty({})
+    preload: dict[str, PreloadSection] = omit_if_empty({})
     drivers: dict[str, DriverSection] = {}
 
     @model_validator(mode="after")

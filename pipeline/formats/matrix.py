@@ -62,6 +62,8 @@ KernelChoice = Annotated[
 ]
 Flavor = Annotated[str, matching(_FLAVOR, _A_FLAVOR)]
 ToolkitSource = Annotated[Literal["go", "packages"], BeforeValidator(lambda v: str(v).lower())]
+# The name of a feature's or a registry's archive may be longer than one under `archives`.
+_ArchiveName = Annotated[str, matching(r"[a-z0-9][a-z0-9.-]{0,299}", "the name of an archive")]
 Checksum = Annotated[
     str,
     matching(
@@ -292,7 +294,7 @@ class Matrix(ExtraTables):
     exclude: tuple[Exclusion, ...] = Field(
         (), description="Rules that name the pairs not to build."
     )
-    mirrors: dict[Name, Url] = Field(
+    mirrors: dict[_ArchiveName, Url] = Field(
         {},
         description="The address of a mirror for each archive, such as `{debian: "
         "https://mirror.example.com/debian}`.",

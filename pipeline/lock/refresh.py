@@ -21,8 +21,11 @@ from pipeline.host.user_files import display_path
 from pipeline.host.workspace import Workspace
 from pipeline.lock import kernels
 from pipeline.lock.components import ComponentResolver, Fields
+from pipeline.lock.feature_inputs import FeatureInputResolver
+from pipeline.lock.feature_packages import FeaturePackages
 from pipeline.project import lock_requests
 from pipeline.project.components import components_of
+from pipeline.project.feature_inputs import feature_repositories, replaced_packages
 from pipeline.project.features.model import Feature, packages_of
 from pipeline.project.lock_requests import SectionRequest
 from pipeline.project.model import Project
@@ -61,6 +64,7 @@ class SectionResolver:
         self.now = now
         self.groups: dict[str, dict[str, Fields]] = {}
         self.components = ComponentResolver(project, workspace, self._add_section, self.go)
+        self._feature_inputs = FeatureInputResolver(workspace, self._add_section)
         self._go_packages: dict[tuple[str, ...], Pins] = {}
 
     def run(self) -> Lock:
@@ -110,12 +114,13 @@ class SectionResolver:
     def _add_os_row(self, row: OsRow, flavor: str, arch: str) -> None:
         project = self.project
         disk = project.disk_row(row)
+        features = project.features(row, flavor)
+        self._feature_inputs.add_features(features, arch)
         request = lock_requests.os_request(project, row, flavor, arch)
         os = self._add_section(request, partial(self._resolve_os, row, flavor, arch))
         request = lock_requests.kernel_request(project, row, os["kernel"], arch)
         self._add_section(request, partial(self._resolve_kernel, row, os["kernel"], arch))
         request = lock_requests.image_request(project, row, flavor, arch)
-        features = project.features(row, flavor)
         self._add_section(request, partial(self._resolve_image, disk, features, arch))
         request = lock_requests.toolkit_request(project, row, arch)
         self._add_section(request, partial(self._resolve_toolkit, disk, arch))
@@ -187,7 +192,7 @@ class SectionResolver:
         ]
         from_base = [name for name in packages if name not in to_borrow]
         try:
-            everything = index.pin_with_dependencies([*_ESSENTIAL, *from_base])
+            everything = self._pin_packages(row, features, from_base, arch)
         except UnknownPackagesError as unknown:
             raise_all(
                 _with_its_features(name, error, features, arch)
@@ -200,6 +205,18 @@ class SectionResolver:
         names = {pin.name for pin in index.pin_with_dependencies(_ESSENTIAL)}
         essential = tuple(pin for pin in everything if pin.name in names)
         return {"essential": essential, "packages": _without(everything, essential)}
+
+    def _pin_packages(
+        self, row: OsRow, features: Sequence[Feature], packages: Sequence[str], arch: str
+    ) -> Pins:
+        """Pin an image's packages, from the base and from what its features bring."""
+        own = feature_repositories(features, row.version)
+        debs = self._feature_inputs.debs(features, arch)
+        if not own and not debs:
+            return self._os_index(row, arch).pin_with_dependencies([*_ESSENTIAL, *packages])
+        of_base = self.project.repositories(row)
+        resolver = FeaturePackages(self.apt, arch, of_base, own, debs, replaced_packages(features))
+        return resolver.pin(_ESSENTIAL, packages)
 
     def _resolve_toolkit(self, row: OsRow, arch: str) -> Fields:
         if self.project.has_packaged_toolkit(row):
@@ -282,7 +299,7 @@ def _with_its_features(
     return InputError(
         f"{error.message}, listed by {' and '.join(places)}",
         error.hint
-        or "Correct the name, add a repository that has it to the base, "
+        or "Correct the name, add a repository that has it to the feature or the base, "
         "or put it in the pkg.exclude of a feature of your own.",
     )
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ from pipeline.host.files import expand_user
 from pipeline.host.user_files import display_path, read_bytes, read_document, read_text
 from pipeline.project.component_faults import component_faults
 from pipeline.project.consistency import find_inconsistencies
+from pipeline.project.feature_inputs import feature_archives, input_problems
 from pipeline.project.features.lookup import FeatureFolders
 from pipeline.project.features.model import PINNED_CONTAINERD, Feature, FlavorError
 from pipeline.project.features.partitions import parse_fstab
@@ -98,12 +100,19 @@ def load_project(path: Path) -> Project:
     ]
     notes += _notes_on_misplaced_files(path.absolute().parent)
 
+    for index, flavor in enumerate(disk_flavors):
+        for problem in input_problems(flavor, flavors.get(flavor, ()), matrix.architectures):
+            errors.append(document.error(("flavors", index), *problem))
+
     has_containerd = matrix.containerd or any(row.containerd for row in matrix.os)
+    pinned_containerd = feature_folders.feature(PINNED_CONTAINERD) if has_containerd else None
+    in_use = [*chain.from_iterable(flavors.values()), *filter(None, [pinned_containerd])]
     project = Project(
         path=path,
         matrix=matrix,
         archives=_read_shipped("archives", Archive)
         | _runfile_archives(matrix, path)
+        | feature_archives(in_use)
         | matrix.archives,
         bases=_read_shipped("bases", Base) | matrix.bases,
         sources=_read_shipped("sources", DriverSource) | matrix.sources,
@@ -113,7 +122,7 @@ def load_project(path: Path) -> Project:
         patches=load_patches(folder / "patches" for folder in folders),
         certificate=_read_certificate(document, matrix, path),
         notes=tuple(dict.fromkeys(notes)),
-        pinned_containerd=feature_folders.feature(PINNED_CONTAINERD) if has_containerd else None,
+        pinned_containerd=pinned_containerd,
     )
     faults = (*find_inconsistencies(project), *component_faults(project), *table_faults(matrix))
     raise_all([*errors, *(document.error(*fault) for fault in faults)])

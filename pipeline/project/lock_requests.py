@@ -4,18 +4,20 @@ Mirror addresses and dates are in no request. So a lock does not become stale wh
 newer packages.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
 from pipeline.components.builds import LockedBuild
 from pipeline.formats.catalog import AptRepository
 from pipeline.formats.digests import digest_of
+from pipeline.formats.feature_inputs import ContainerImage, Download, feature_archive
 from pipeline.formats.lock import DriverSection, Lock, RequestFields, Section
 from pipeline.formats.matrix import DriverRow, OsRow
 from pipeline.host.component_table import shipped_components
 from pipeline.project.components import WantedVersion
-from pipeline.project.features.model import packages_of
+from pipeline.project.feature_inputs import feature_repositories, replaced_packages
+from pipeline.project.features.model import Feature, packages_of
 from pipeline.project.model import Project
 
 
@@ -83,14 +85,64 @@ def os_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionR
 
 def image_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionRequest:
     """Ask for the packages of one image, or of the guests that stand in for stock nodes."""
-    packages = packages_of(project.features(row, flavor), arch)
+    features = project.features(row, flavor)
+    packages = packages_of(features, arch)
     row = project.disk_row(row)
     # The versions of Kubernetes differ in no package, and so share the section.
     flavor = project.disk_flavor(project.image_flavors[flavor].declared)
     request = _request_fields(project.repositories(row), packages=packages)
     if borrowed := project.bases[row.base].borrowed:
         request["borrowed"] = sorted(borrowed)
+    request |= _own_package_fields(project, features, row, arch)
     return SectionRequest("images", f"{row.version}/{flavor}/{arch}", arch, request)
+
+
+def _own_package_fields(
+    project: Project, features: Sequence[Feature], row: OsRow, arch: str
+) -> RequestFields:
+    """Return the fields for the repositories and packages that features bring, if they do."""
+    repositories = feature_repositories(features, row.version)
+    fields = {
+        "feature_repositories": [str(repository) for repository in repositories],
+        "feature_keys": [
+            f"{repository.archive} {fingerprint}"
+            for repository in repositories
+            if (keys := project.archives[repository.archive].keys)
+            for fingerprint in keys.fingerprints
+        ],
+        "downloads": [
+            f"{feature_archive(feature.name, deb.name)} {deb.version} "
+            f"{deb.path_for(arch)} {deb.sha256_for(arch)}"
+            for feature in features
+            for deb in feature.inputs.debs
+        ],
+        "replaces": replaced_packages(features),
+    }
+    return {key: sorted(values) for key, values in fields.items() if values}
+
+
+def download_request(feature: Feature, download: Download, arch: str) -> SectionRequest:
+    """Ask for one download of a feature."""
+    request = _request_fields(
+        (),
+        version=download.version,
+        path=download.path_for(arch),
+        checksum=download.sha256_for(arch) or "none",
+    )
+    name = f"{feature_archive(feature.name, download.name)}/{arch}"
+    return SectionRequest("downloads", name, arch, request)
+
+
+def preload_request(image: ContainerImage, arch: str) -> SectionRequest:
+    """Ask for the parts of a container image. Its name says all, so the section is never stale."""
+    return SectionRequest("preload", f"{image}/{arch}", arch, _request_fields(()))
+
+
+def feature_input_requests(features: Sequence[Feature], arch: str) -> Iterator[SectionRequest]:
+    """Yield a request for each download and each container image of these features."""
+    for feature in features:
+        yield from (download_request(feature, each, arch) for each in feature.inputs.downloads)
+        yield from (preload_request(image, arch) for image in feature.inputs.preload)
 
 
 def kernel_request(project: Project, row: OsRow, build: str, arch: str) -> SectionRequest:
@@ -225,6 +277,7 @@ def all_requests(project: Project, lock: Lock) -> Iterator[SectionRequest]:
                 yield kernel_request(project, row, lock.os[os.name].kernel, arch)
             yield toolkit_request(project, row, arch)
             yield image_request(project, row, flavor, arch)
+            yield from feature_input_requests(project.features(row, flavor), arch)
             yield from _component_requests(project, lock, row, flavor, arch)
         for driver in matrix.drivers:
             yield driver_request(project, driver, arch)
@@ -256,7 +309,11 @@ def _describe_change(fields: RequestFields, section: Section | None) -> str:
     if section is None:
         return "not locked"
     changes = []
-    for key, now in fields.items():
+    # A list that is left out when it is empty may have gone.
+    gone: RequestFields = {
+        key: [] for key, then in section.resolved_from.items() if isinstance(then, list)
+    }
+    for key, now in (gone | fields).items():
         then = section.resolved_from.get(key, [])
         if isinstance(now, str):
             if now != then:

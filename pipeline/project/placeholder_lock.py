@@ -46,6 +46,12 @@ def placeholder_lock(project: Project, lock: Lock) -> Lock:
             fill(request, "image", "build", release=release, version=version)
             fill(lock_requests.toolkit_request(project, row, arch), "go", "modules")
             fill(lock_requests.image_request(project, row, flavor, arch), "essential", "packages")
+            features = project.features(row, flavor)
+            for request in lock_requests.feature_input_requests(features, arch):
+                if request.group == "downloads":
+                    fill(request, file=_placeholder_pin(request))
+                else:
+                    fill(request, "files")
             chosen: dict[str, str] = {}
             for name in project.builds(row, flavor):
                 wanted = project.wanted_version(row, flavor, name, chosen)

@@ -68,7 +68,10 @@ def cluster_caveats(built: BuiltPair) -> Iterator[str]:
     if failure := built.cluster_failure:
         yield from failure_caveats(built, [failure])
     elif built.cluster_result in ("untested", "not-run"):
-        yield f"{built} has not been seen to join a cluster; run `gpubake smoke --on cluster`"
+        yield (
+            f"{built} has not been seen to join a cluster; `gpubake smoke --on cluster` tests an "
+            "image that joins by kubeadm or EKS"
+        )
 
 
 def _kubernetes_caveats(built: BuiltPair, request: NodeRequirements) -> Iterator[str]:

@@ -19,6 +19,7 @@ from pipeline.host.files import as_user_error
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
 from pipeline.steps.step import Step, StepRun
+from pipeline.stores.oci.pull import fetch_from_registries
 
 # These kinds start last. A compile can use every free slot, so it best fills the gaps that the
 # other steps leave.
@@ -184,6 +185,7 @@ class Scheduler:
         go_proxies = functools.cache(
             lambda: module_proxies(workspace.root(step.root, self._locate))
         )
+        fetch_from_registries(step.pins, workspace)
         workspace.downloader.fetch(
             (*step.root, *step.pins),
             lambda pin: go_proxies() if pin.archive == GO_ARCHIVE else self._locate(pin),

@@ -40,6 +40,7 @@ from pipeline.vendors.nvidia.patches import Patch
 from pipeline.vendors.nvidia.steps.driver_files import source_step, userspace_layer_step
 from pipeline.vendors.nvidia.steps.toolkit import toolkit_step
 from pipeline.vendors.nvidia.toolkit import mode_problem
+from tests.support.feature_inputs import write_feature
 from tests.support.files import MATRIX, REPOSITORY, project_of, stand_in_lock
 from tests.support.reach import modules_used_by
 from tests.support.releases import new_certificate
@@ -61,6 +62,7 @@ ALLOWED = {
 ALLOWED_BY_KIND = {
     "packages": {Feature: "data, and a feature's files are among the inputs"},
     "image": {Feature: "data, and a feature's files are among the inputs"},
+    "preload": {Check: "only the pattern of a digest"},
     "toolkit": {mode_problem: "`GO_MODULE` and `PROGRAMS` are among the inputs"},
     "conftest": {Patch: "data, and each patch's hash is among the inputs"},
     "modules": {Patch: "data, and each patch's hash is among the inputs"},
@@ -92,7 +94,10 @@ def steps_of(project, lock):
 @pytest.fixture
 def all_steps(here):
     """Makes every step that builds or checks something, in each of its variants."""
-    project = project_of(here, MATRIX + "containerd: 2.3\n")
+    download = {"name": "a", "version": "1", "url": "https://example.com/a", "to": "/opt/a"}
+    sha256 = "0" * 64
+    write_feature(here, downloads=[download | {"sha256": sha256}], preload=f"a@sha256:{sha256}")
+    project = project_of(here, MATRIX + "containerd: 2.3\nflavors: [aws-gardener-acme]\n")
     lock = stand_in_lock(project)
 
     certificate = new_certificate(here / "keys")

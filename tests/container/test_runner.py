@@ -23,6 +23,7 @@ from pipeline.errors import HostError, InputError
 from pipeline.host import shipped
 from pipeline.host.mirrors import Mirrors
 from pipeline.project.opened import open_project
+from tests.support.feature_inputs import write_feature
 from tests.support.files import MATRIX, REPOSITORY, write
 
 
@@ -293,3 +294,15 @@ def test_the_builder_has_the_launchers_packages(launch):
     ]
     setup = (shipped.IMAGES / "builder/setup.sh").read_text().split()
     assert set(" ".join(said).split()) <= set(setup)
+
+
+def test_it_gets_the_logins_for_a_features_registries_and_no_others(here, tmp_path):
+    hosts = ("r.example", "https://index.docker.io/v1/", "other.example")
+    config = json.dumps({"auths": {host: {"auth": "dTpw"} for host in hosts}})
+    write(tmp_path, {"home/.docker/config.json": config})
+    write(here, {"matrix.yaml": f"{MATRIX}flavors: [aws-acme]"})
+    write_feature(
+        here, preload=[f"{name}@sha256:{'0' * 64}" for name in ("r.example/a", "busybox")]
+    )
+    handed = json.loads(_task_settings(open_project(), {}).files["config.json"])
+    assert handed["auths"] == {"r.example": {"auth": "dTpw"}, "docker.io": {"auth": "dTpw"}}

@@ -108,7 +108,7 @@ def test_its_nodes_read_a_new_store(gpubake, here, server, tmp_path, code):
     assert after("withdraw", "--driver=550", "--reason=Xid 119") == "535.1"
 
 
-@pytest.mark.slow
+@pytest.mark.full
 def test_it_reads_and_keeps_components_and_cluster_evidence(gpubake, here, code):
     def first_release(*arguments):
         command = [sys.executable, "-P", "-m", "pipeline.cli", *arguments]

@@ -55,6 +55,7 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
     """Return the step that unpacks a finished disk and reads its facts and its inventory."""
     arch = architecture_of(spec.arch)
     programs = _go_programs(spec)
+    checks_folder = str(CHECKS)
 
     def run(job: StepRun) -> None:
         read = {f"/in/{name}": job.file("disk", name) for name in ("disk.raw", "layout")}
@@ -67,7 +68,7 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         inventory = read_inventory(tree, [program.path for program in programs])
         (job.out / INVENTORY).write_text(inventory.model_dump_json())
         versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
-        checks = tree.glob(str(CHECKS), "*")
+        checks = tree.glob(checks_folder, "*")
         versions["feature_checks"] = [Path(name).name for name in checks]
         (job.out / "versions.json").write_text(json.dumps(versions))
 
@@ -75,7 +76,7 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         "inspect-image",
         f"inspect {spec.id}",
         run,
-        inputs=[arch.elf_machine, arch.library_dir, str(CHECKS), list(map(asdict, programs))],
+        inputs=[arch.elf_machine, arch.library_dir, checks_folder, list(map(asdict, programs))],
         needs={"disk": disk},
         root=tools,
         recipes=("open-disk.sh",),

@@ -18,6 +18,7 @@ from pipeline.formats.digests import digest_of, sha256_of_bytes
 from pipeline.formats.lock import RUNFILE, Pin
 from pipeline.host import shipped
 from pipeline.host.component_table import shipped_components
+from pipeline.project.features.model import CHECK, Feature
 from pipeline.steps.scheduler import with_needs
 from pipeline.steps.step import Step, recipe_files
 from pipeline.vendors.nvidia.installer import gpu_to_json
@@ -47,7 +48,9 @@ def image_attestations(steps: ImageSteps, digest: str, inventory: Inventory) -> 
         *(
             sbom.compiled_component(name, shipped_components().build_of(name).module, version)
             for name, version in spec.components.items()
+            if name in shipped_components().components
         ),
+        *_feature_inputs(steps),
         *_copied_programs(steps),
     ]
     parameters: dict[str, object] = {
@@ -105,6 +108,16 @@ def installer_inputs(steps: InstallerSteps) -> Inputs:
     return Inputs(files, _installer_settings(steps))
 
 
+def _feature_inputs(steps: ImageSteps) -> Iterator[sbom.Component]:
+    """Yield the features' downloads and container images."""
+    for feature in steps.spec.features:
+        for download in feature.inputs.downloads:
+            sha256 = download.sha256_for(steps.spec.arch)
+            yield sbom.generic_component(download.name, download.version, sha256)
+        for image in feature.inputs.preload:
+            yield sbom.container_component(image.repository.reference, image.digest, image.tag)
+
+
 def _copied_programs(steps: ImageSteps) -> Iterator[sbom.Component]:
     """Yield the programs that features copy in, of which dpkg knows nothing."""
     for feature in steps.spec.features:
@@ -117,13 +130,20 @@ def _copied_programs(steps: ImageSteps) -> Iterator[sbom.Component]:
 
 
 def _scripted_features(steps: ImageSteps) -> list[str]:
-    """Return the user's features that have scripts. The shipped scripts install nothing."""
+    """Return the user's features that have scripts, or files whose parts no SBOM lists.
+
+    The shipped scripts install nothing.
+    """
     return sorted(
         feature.name
         for feature in steps.spec.features
         if feature.folder.parent != shipped.FEATURES
-        and any(name.startswith("exec.") for name in feature.files)
+        and (_has_build_script(feature) or feature.inputs.files or feature.inputs.preload)
     )
+
+
+def _has_build_script(feature: Feature) -> bool:
+    return any(name.startswith("exec.") and name != CHECK for name in feature.files)
 
 
 def _feature_hashes(steps: ImageSteps) -> dict[str, str]:
@@ -154,6 +174,7 @@ def _image_settings(steps: ImageSteps) -> dict[str, str]:
             table.build_of(name).model_dump(exclude_defaults=True, exclude={"version", "follows"}),
         ]
         for name in steps.spec.components
+        if name in table.components
     }
     if definitions:
         settings[provenance.COMPONENTS] = digest_of(definitions)

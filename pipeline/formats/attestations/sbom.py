@@ -11,8 +11,9 @@ from pipeline.formats.lock import Pin
 
 Component = dict[str, Any]
 
-# A property of an image's SBOM: the user's features that have scripts, with spaces between them.
-# Nothing records what a script installs.
+# A property of an image's SBOM: the user's features that have scripts, downloaded files or
+# container images, with spaces between them. Nothing records what a script installs, or what such
+# a file holds.
 SCRIPTED_FEATURES = "gpubake:scripted-features"
 
 
@@ -34,8 +35,22 @@ class Inventory(BaseModel):
 
 
 def download_component(pin: Pin) -> Component:
-    purl = f"pkg:generic/{pin.name}@{pin.version}"
-    return make_component("application", pin.name, pin.version, purl, pin.sha256)
+    return generic_component(pin.name, pin.version, pin.sha256)
+
+
+def generic_component(name: str, version: str, sha256: str | None) -> Component:
+    """Describe a downloaded file that belongs to no package system."""
+    return make_component(
+        "application", name, version, f"pkg:generic/{name}@{quote(version)}", sha256
+    )
+
+
+def container_component(repository: str, digest: str, tag: str | None) -> Component:
+    """Describe a container image that a node image holds. What is inside it is not listed."""
+    qualifiers = urlencode({"repository_url": repository, **({"tag": tag} if tag else {})})
+    purl = f"pkg:oci/{repository.rpartition('/')[2]}@{quote(digest)}?{qualifiers}"
+    sha256 = digest.removeprefix("sha256:")
+    return make_component("container", repository, tag or digest, purl, sha256)
 
 
 def compiled_component(name: str, module: str, version: str) -> Component:

@@ -136,12 +136,16 @@ def read_info(folder: Path, known: Collection[str]) -> FeatureInfo:
 
 def _input_faults(inputs: FeatureInputs, folder: Path) -> Iterator[Fault]:
     """Yield the faults of downloads and repositories that no single entry shows."""
-    names: set[str] = set()
-    for key, entries in (("downloads", inputs.downloads), ("repositories", inputs.repositories)):
-        for index, entry in enumerate(entries):
-            if entry.name in names:
-                yield (key, index, "name"), f"duplicate name {entry.name}", "Rename one of the two."
-            names.add(entry.name)
+    names = {
+        "downloads": [download.name for download in inputs.downloads],
+        "repositories": [repository.name for repository in inputs.repositories],
+    }
+    seen = set()
+    for key, listed in names.items():
+        for index, name in enumerate(listed):
+            if name in seen:
+                yield (key, index, "name"), f"duplicate name {name}", "Rename one of the two."
+            seen.add(name)
     for index, download in enumerate(inputs.downloads):
         # What the manifest lists under these names decides how an image is tested and joined.
         if download.name in shipped_components().components:
@@ -152,8 +156,7 @@ def _input_faults(inputs: FeatureInputs, folder: Path) -> Iterator[Fault]:
         if (file := repository.keys.file) and not (folder / file).is_file():
             place = ("repositories", index, "keys", "file")
             yield place, f"there is no {display_path(folder / file)}", "Put the key there."
-    has_packages = inputs.repositories or any(each.kind == "deb" for each in inputs.downloads)
-    if inputs.replaces and not has_packages:
+    if inputs.replaces and not (inputs.repositories or inputs.debs):
         message = "`replaces` has no effect without a repository or a downloaded package"
         yield ("replaces",), message, "To leave a package out, list it in pkg.exclude."
 

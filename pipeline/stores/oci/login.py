@@ -165,6 +165,10 @@ def credentials_for(host: str) -> Credentials:
     return Credentials()
 
 
+def is_ecr(host: str) -> bool:
+    return bool(_ECR_HOST.fullmatch(host.removesuffix(":443")))
+
+
 def _ecr_credentials(host: str, region: str) -> Credentials:
     # Imported here: boto3 takes half a second to load.
     from pipeline.clouds.aws import ecr
