@@ -44,7 +44,7 @@ def notes_on_unused_versions(project: Project) -> Iterator[str]:
     matrix = project.matrix
     if matrix.kubernetes and not _has_kubernetes(project):
         yield "`kubernetes` has no effect, as no flavor has a kubelet"
-    named = {name for place in (matrix, *matrix.os) for name in place.components}
+    named = set(matrix.components).union(*(row.components for row in matrix.os))
     for row in matrix.os if named else ():
         for flavor in project.image_flavors:
             named -= set(project.components(row, flavor))

@@ -100,7 +100,8 @@ class Project:
 
     def components(self, row: OsRow, flavor: str) -> list[str]:
         """Return the names of the components in the disk for one of `image_flavors`."""
-        return components_of(self.features(row, flavor))
+        # A guest stands in for a stock node, which has none.
+        return components_of(self.features(row, flavor)) if self.matrix.images else []
 
     @property
     def has_kubelet(self) -> bool:

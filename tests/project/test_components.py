@@ -7,7 +7,7 @@ from pipeline.formats.lock import Lock
 from pipeline.formats.naming import flavor_covers
 from pipeline.project.features.model import packages_of
 from pipeline.project.plan import make_plan
-from tests.support.files import MATRIX, project_of
+from tests.support.files import MATRIX, project_of, stand_in_lock
 
 NODES = MATRIX + "containerd: 2.3\nflavors: [aws-gardener, kvm-node]\n"
 FILES = {"features/node/info.yaml": "type: element\ncomponents: [Kubelet, crictl]"}
@@ -125,6 +125,11 @@ def test_an_unknown_component_is_refused_at_its_line(here):
     error = error_of(here, NODES, files)
     assert "info.yaml:4: unknown component 'kublet'" in error
     assert "Did you mean 'kubelet'" in error
+
+
+def test_the_guests_of_stock_nodes_get_no_components(here):
+    files = {"features/gardener/info.yaml": "type: element\ncomponents: crictl"}
+    assert not stand_in_lock(project_of(here, MATRIX + "images: false", files)).builds
 
 
 def test_versions_without_effect_are_noted(here):
