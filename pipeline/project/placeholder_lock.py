@@ -56,7 +56,9 @@ def placeholder_lock(project: Project, lock: Lock) -> Lock:
             for name in project.builds(row, flavor):
                 wanted = project.wanted_version(row, flavor, name, chosen)
                 request = lock_requests.version_request(row, name, wanted, arch)
-                chosen[name] = fill(request, version=wanted.version)["version"]
+                # The runc for containerd 2.3 is not runc 2.3.
+                unknown = wanted.version if wanted.rule == "within" else f"for-{wanted.version}"
+                chosen[name] = fill(request, version=unknown)["version"]
                 request = lock_requests.build_request(project, row, name, chosen[name], arch)
                 fill(request, "go", "modules")
         for driver in project.matrix.drivers:
