@@ -11,16 +11,27 @@ pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.xdist_group("kuberne
 MATRIX = (REPOSITORY / "matrices/kubernetes.yaml").read_text()
 
 
+@pytest.fixture(scope="module")
+def locked(shared_cache, tmp_path_factory):
+    """The matrix and its lock. Resolving the components takes long, so the tests share it."""
+    done = build(
+        tmp_path_factory.mktemp("lock"), shared_cache, {"matrix.yaml": MATRIX}, task="lock"
+    )
+    assert done.code == 0, done.output
+    return done.inputs()
+
+
 def smoke(folder, cache):
     return gpubake(folder, "smoke", "--on", "cluster", "--cache", cache)
 
 
-def with_a_feature(folder, cache, files):
+def with_a_feature(locked, folder, cache, files):
     """Build the kubeadm image with these files added, test it, and return its evidence."""
-    inputs = {f"features/site/file.include/{name}": text for name, text in files.items()}
+    inputs = locked | {f"features/site/file.include/{name}": text for name, text in files.items()}
     inputs["features/site/info.yaml"] = "type: element"
     inputs["matrix.yaml"] = MATRIX.replace("[kvm-kubeadm, aws-eks]", "[kvm-kubeadm-site]")
-    built = build(folder, cache, inputs)
+    assert build(folder, cache, inputs, task="lock").code == 0
+    built = build(folder, cache)
     assert built.code == 0, built.output
     smoked = smoke(folder, cache)
     assert smoked.code == 1, smoked.output
@@ -29,8 +40,8 @@ def with_a_feature(folder, cache, files):
     return evidence
 
 
-def test_the_kubeadm_and_the_eks_image_join(shared_cache, tmp_path):
-    built = build(tmp_path, shared_cache, {"matrix.yaml": MATRIX})
+def test_the_kubeadm_and_the_eks_image_join(locked, shared_cache, tmp_path):
+    built = build(tmp_path, shared_cache, locked)
     assert built.code == 0, built.output
     smoked = smoke(tmp_path, shared_cache)
     assert smoked.code == 0, smoked.output
@@ -43,23 +54,25 @@ def test_the_kubeadm_and_the_eks_image_join(shared_cache, tmp_path):
         assert tuple(seen) == REQUIRED_CHECKS
         assert "nvidia-cdi (nvidia-container-runtime.cdi)" in seen["handlers"]
         journal = smoked.dist / f"logs/cluster-{pair['image']}/journal.log"
-        assert journal.read_text().count("Successfully registered node") >= 1
+        assert "Successfully registered node" in journal.read_text()
         details[pair["flavor"].rpartition("-")[0]] = seen["ready"]
     assert "AWS was not there" in details["aws-eks"]
     assert "AWS" not in details["kvm-kubeadm"]
     assert smoke(tmp_path, shared_cache).steps == []
 
 
-def test_a_node_that_does_not_forward_packets_fails(shared_cache, tmp_path):
+def test_a_node_that_does_not_forward_packets_fails(locked, shared_cache, tmp_path):
     files = {"etc/sysctl.d/99-site.conf": "net.ipv4.ip_forward = 0\n"}
-    evidence = with_a_feature(tmp_path, shared_cache, files)
+    evidence = with_a_feature(locked, tmp_path, shared_cache, files)
     assert evidence["reason"].startswith("ready: no Node smoke has registered")
     assert "ip_forward" in evidence["reason"]
 
 
-def test_a_handler_that_cannot_run_fails(shared_cache, tmp_path):
+def test_a_handler_that_cannot_run_fails(locked, shared_cache, tmp_path):
     handler = '[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.nvidia-cdi.options]'
     drop_in = f'version = 3\n{handler}\nBinaryName = "/usr/bin/absent"\nSystemdCgroup = true\n'
-    evidence = with_a_feature(tmp_path, shared_cache, {"etc/containerd/conf.d/99.toml": drop_in})
+    evidence = with_a_feature(
+        locked, tmp_path, shared_cache, {"etc/containerd/conf.d/99.toml": drop_in}
+    )
     assert [c["name"] for c in evidence["checks"] if c["result"] == "failed"] == ["handlers"]
     assert "/usr/bin/absent" in evidence["reason"]

@@ -10,7 +10,9 @@ _STOPPED = {
     "containerd": re.compile(r"^containerd: |level=fatal|failed to load plugin.*cri"),
     "nodeadm": re.compile(r"\bfatal\b"),
     "cloud-init": re.compile(r"\[ERROR |^error[: ]|: not found$"),
-    "kubelet": re.compile(r'command failed|Failed to start |Unable to register|"Failed to init'),
+    "kubelet": re.compile(
+        r'command failed|Failed to start |Unable to register node|"Failed to init'
+    ),
 }
 _LINES_OF_EACH = 2
 _LINE_LENGTH = 400
