@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import time
 from pathlib import Path
 
 from pipeline.node.eks.errors import JoinError
@@ -16,6 +17,11 @@ _NEWER_FIELDS = (
     "maxPodsExpression",
     "nameservers",
 )
+# An old nodeadm gives up on the metadata service after three waits of half a second. Its error then
+# names this part of AWS's SDK.
+_METADATA_CLIENT = "ec2imds"
+PATIENCE_SECONDS = 300
+PAUSE_SECONDS = 2
 
 
 def is_current() -> bool:
@@ -47,5 +53,28 @@ def _init(*options: str) -> None:
         command += ["--config-source", "imds://user-data", "--config-source", f"file://{DROP_INS}/"]
         command += ["--config-cache", "/run/eks/nodeadm/config.json"]
     environment = {"ECR_CREDENTIAL_PROVIDER_BIN_PATH": _CREDENTIAL_PROVIDER, **os.environ}
-    if subprocess.run(command, env=environment, stdin=subprocess.DEVNULL).returncode:
-        raise JoinError("nodeadm failed, and says why above; check the user data's NodeConfig")
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (last_words := _run(command, environment)) is not None:
+        if _METADATA_CLIENT not in last_words:
+            raise JoinError("nodeadm failed, and says why above; check the user data's NodeConfig")
+        if time.monotonic() > deadline:
+            raise JoinError("nodeadm failed to read the instance metadata service; see above")
+        print("warning: nodeadm could not read the instance's metadata. Trying again", flush=True)
+        time.sleep(PAUSE_SECONDS)
+
+
+def _run(command: list[str], environment: dict[str, str]) -> str | None:
+    """Pass the command's output on as it comes. If it fails, return its last line."""
+    line = ""
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as process:
+        for line in process.stdout or ():
+            print(line, end="", flush=True)
+    return line if process.returncode else None

@@ -58,6 +58,7 @@ def node(here, monkeypatch):
     monkeypatch.setattr(steps, "_NODEADM_FLAGS", here / "environment")
     monkeypatch.setattr(steps, "_NODE_NAME", here / "node-name")
     monkeypatch.setattr(nodeadm, "DROP_INS", here / "nodeadm.d")
+    monkeypatch.setattr(nodeadm, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(node_name, "PAUSE_SECONDS", 0)
     with serve(lambda request: made.metadata.answer(request), here / "metadata.log") as port:
         monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://127.0.0.1:{port}")
@@ -86,7 +87,7 @@ def test_a_current_nodeadm_names_the_node_itself_and_reads_drop_ins(node, capsys
     assert node.name() is None
     (call,) = node.calls()
     assert SOURCES in call
-    assert capsys.readouterr().out == ""
+    assert "warning" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_what_an_old_nodeadm_ignores_gets_a_warning(node, capsys):
     node.metadata.user_data += "  maxPodsExpression: 10\n"
     (node.folder / "nodeadm.d/more.yaml").touch()
     assert steps.main(["configure"]) == steps.main(["reconfigure"]) == 0
-    field, folder = capsys.readouterr().out.splitlines()
+    field, folder = (line for line in capsys.readouterr().out.splitlines() if "warning" in line)
     assert "too old for `maxPodsExpression`" in field
     assert "nodeadm.d, which has no effect" in folder
 
@@ -141,6 +142,19 @@ def test_a_failure_of_nodeadm_fails_the_step(node, capsys):
     node.program("nodeadm", "exit 1")
     assert steps.main(["prepare"]) == 1
     assert "check the user data's NodeConfig" in capsys.readouterr().out
+
+
+def test_nodeadm_runs_again_if_the_metadata_service_was_slow(node, monkeypatch, capsys):
+    slow = "echo 'operation error ec2imds: GetUserData, exceeded maximum number of attempts' >&2"
+    node.program(
+        "nodeadm", f'[ "$2" = --help ] || [ $(wc -l <calls) = 3 ] || {{ {slow}; exit 1; }}'
+    )
+    assert steps.main(["prepare"]) == 0
+    assert len(node.calls()) == 3
+
+    monkeypatch.setattr(nodeadm, "PATIENCE_SECONDS", 0)
+    assert steps.main(["prepare"]) == 1
+    assert "failed to read the instance metadata service" in capsys.readouterr().out
 
 
 def test_a_metadata_service_that_refuses_is_named(node, monkeypatch, capsys):
