@@ -4,11 +4,13 @@ import re
 
 # A line of `journalctl --output=short-monotonic --no-hostname`.
 _LINE = re.compile(r"^\[ *[0-9.]+\] (?P<program>[^\s\[:]+)(?:\[[0-9]+\])?: +(?P<text>.*)$", re.M)
+_NODEADM_STOPPED = re.compile(r"\bfatal\b|^error: |^warning: cannot")
 # How each program on the way to a Node words what stops it, in the order in which they run. The
 # user data's own output appears under cloud-init's name.
 _STOPPED = {
     "containerd": re.compile(r"^containerd: |level=fatal|failed to load plugin.*cri"),
-    "nodeadm": re.compile(r"\bfatal\b"),
+    "nodeadm-config": _NODEADM_STOPPED,
+    "nodeadm-run": _NODEADM_STOPPED,
     "cloud-init": re.compile(r"\[ERROR |^error[: ]|: not found$"),
     "kubelet": re.compile(
         r'command failed|Failed to start |Unable to register node|"Failed to init'

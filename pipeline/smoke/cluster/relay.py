@@ -2,32 +2,42 @@
 
 QEMU starts it for each connection that a guest makes to a forwarded address. It ends with that
 connection, and so with QEMU.
+
+It must start fast: AWS's SDK gives the metadata service half a second to answer. So it imports only
+the C halves of `socket` and `threading`, which cuts its start to a fraction.
 """
 
-import os
-import socket
+import _socket
+import _thread
 import sys
-import threading
-from contextlib import suppress
 
 _CHUNK_BYTES = 1 << 16
 
 
 def main(port: int) -> None:
-    # QEMU gives stderr to the guest as well, so an error must stay unspoken.
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port)) as server:
-        threading.Thread(target=_send, args=(server,), daemon=True).start()
+    server = _socket.socket()
+    try:
+        server.connect(("127.0.0.1", port))
+        _thread.start_new_thread(_send, (server,))
         while chunk := server.recv(_CHUNK_BYTES):
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
+    except OSError:
+        # QEMU gives stderr to the guest as well, so an error must stay unspoken.
+        return
 
 
-def _send(server: socket.socket) -> None:
-    with suppress(OSError):
-        while chunk := os.read(0, _CHUNK_BYTES):
-            server.sendall(chunk)
-    with suppress(OSError):
-        server.shutdown(socket.SHUT_WR)
+def _send(server: _socket.socket) -> None:
+    # Unbuffered, since Python cannot exit while a thread holds a buffer's lock.
+    with open(0, "rb", buffering=0, closefd=False) as guest:
+        try:
+            try:
+                while chunk := guest.read(_CHUNK_BYTES):
+                    server.sendall(chunk)
+            finally:
+                server.shutdown(_socket.SHUT_WR)
+        except OSError:
+            return
 
 
 if __name__ == "__main__":
