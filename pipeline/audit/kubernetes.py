@@ -1,7 +1,7 @@
 """Holds nodes to the Kubernetes versions that their containerd and their image serve."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from pipeline.audit.finding import NodeFinding
@@ -154,6 +154,7 @@ class KubernetesQuestion:
             for group, node in members
             for judgement in self._judgements(node, warnings)
         ]
+        warnings += (judgement.caveat for judgement, _ in results if judgement.caveat)
         status = max((judgement.answer for judgement, _ in results), key=_FROM_BEST_TO_WORST.index)
         worst = [(judgement, group) for judgement, group in results if judgement.answer == status]
         return PoolOnKubernetes(
@@ -210,12 +211,17 @@ class KubernetesQuestion:
         ]
         if sibling := next((each for each in others if each.os_version == image.os_version), None):
             warnings.append(f"{judgement.reason}, so move the pool to {sibling.flavor}")
-            return Judgement("yes", f"{sibling.id} serves Kubernetes {self.minor}")
+            caveat = table.judge(sibling, self.minor).caveat
+            return Judgement("yes", f"{sibling.id} serves Kubernetes {self.minor}", caveat)
         advice = f"; {others[-1].id} would serve it" if others else ""
         return Judgement(judgement.answer, f"{image.id}: {judgement.reason}{advice}")
 
     def _on_offer(self, node: NodeMatch, like: Image) -> Iterator[Image]:
-        """Yield the images in service that have the features of `like`, and the node's driver."""
+        """Yield the images in service that have the features of `like`, and the node's driver.
+
+        One that has failed a test is left out, since `pools` would refuse it.
+        """
+        request = replace(node.request, rejects_vm_failure=True)
         for built in built_pairs(self.manifest):
             image = built.image
             if (
@@ -224,6 +230,7 @@ class KubernetesQuestion:
                 and without_kubernetes(image.flavor) == without_kubernetes(like.flavor)
                 and built.is_in(self.channel)
                 and not built.pair.withdrawal
+                and not (request.vm_obstacle(built) or request.cluster_obstacle(built))
                 and all(node.has_driver(built, driver) for driver in node.drivers[:1])
             ):
                 yield image

@@ -7,7 +7,7 @@ reach is unknown.
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Annotated, Literal
 
@@ -24,6 +24,9 @@ Answer = Literal["yes", "no", "unknown"]
 # By how many minor versions the API server may be ahead of a kubelet. It was two before 1.25.
 _MAX_SKEW = 3
 _FIRST_WITH_MAX_SKEW = 25
+# containerd lists a new series for the newest Kubernetes, and has at times added it to this many
+# older ones.
+_OLDER_MINORS_OF_A_SERIES = 3
 # All that `parse_minor` accepts.
 _ALL_MINORS = tuple(f"1.{number}" for number in range(10, 100))
 
@@ -105,6 +108,8 @@ class Judgement:
 
     answer: Answer
     reason: str
+    # What a yes rests on, if that is gpubake's inference and not upstream's word.
+    caveat: str | None = None
 
 
 class KubernetesTable(UserFileModel):
@@ -131,18 +136,20 @@ class KubernetesTable(UserFileModel):
             reason = f"gpubake's table does not say which containerd Kubernetes {minor} needs"
             return Judgement("unknown", f"{reason}; see `extra_kubernetes`")
         name, series, oldest = f"containerd {_dotted(version)}", version[:2], rows[minor]
-        supported = Judgement("yes", f"{name} supports Kubernetes {minor}")
         if series in oldest and (*version, 0) >= oldest[series]:
-            return supported
+            return Judgement("yes", f"{name} supports Kubernetes {minor}")
         if series in oldest and version == series:
             first = _dotted(oldest[series])
             return Judgement("unknown", f"{name} supports Kubernetes {minor} only from {first} on")
         if series > max(oldest):
-            # containerd does not add a new series to its older rows, whose last entry reads "and
-            # later". That is trusted within one major version, for a series that some row names.
-            is_named = any(series in row for row in rows.values())
-            if is_named and series[0] == max(oldest)[0]:
-                return supported
+            # containerd's older rows do not always get a new series, though it takes bug reports
+            # for every maintained Kubernetes.
+            later = (f"1.{_number_of(minor) + n + 1}" for n in range(_OLDER_MINORS_OF_A_SERIES))
+            named = next((each for each in later if series in rows.get(each, ())), None)
+            if named and series[0] == max(oldest)[0]:
+                caveat = f"containerd lists {_dotted(series)} for Kubernetes {named}, not {minor}"
+                reason = f"{name} is taken to support Kubernetes {minor}"
+                return Judgement("yes", reason, f"{reason}: {caveat}")
             reason = f"gpubake's table does not say whether {name} supports Kubernetes {minor}"
             return Judgement("unknown", f"{reason}; see `extra_kubernetes`")
         needed = " or ".join(f"{_dotted(release)}+" for release in sorted(oldest.values()))
@@ -207,7 +214,9 @@ class KubernetesTable(UserFileModel):
             return Judgement("no", reason)
         skew = judge_skew(kubelet, minor)
         runtime = self.judge_containerd(containerd, kubelet)
-        return runtime if skew.answer == "yes" and runtime.answer != "yes" else skew
+        if skew.answer != "yes":
+            return skew
+        return replace(skew, caveat=runtime.caveat) if runtime.answer == "yes" else runtime
 
     def _oldest_releases(self) -> dict[str, dict[Numbers, Numbers]]:
         """Return, for each minor version and each series of containerd, the oldest release."""

@@ -136,7 +136,7 @@ def test_an_os_upgrade_may_keep_an_unsupported_containerd_but_not_bring_one():
     [
         ("1.33", None, "yes", "containerd 1.7.24 supports Kubernetes 1.33"),
         ("1.34", None, "no", "gpu-node-aws-gardener-amd64-13.3.0 would serve it"),
-        ("1.34", "13.3.0", "yes", "containerd 2.3.4 supports Kubernetes 1.34"),
+        ("1.34", "13.3.0", "yes", "containerd lists 2.3 for Kubernetes 1.36, not 1.34"),
         ("1.36", "13.3.0", "no", "kubelet 1.32 is more than 3 versions behind"),
         ("1.31", None, "no", "kubelet 1.32 is newer than Kubernetes 1.31"),
     ],
@@ -167,6 +167,15 @@ def test_a_kubeadm_pool_needs_the_flavor_of_the_new_version_in_service():
     status, text = asked("1.35", one, made=with_kubelets("kubeadm", 34, 35))
     assert status == "yes"
     assert "so move the pool to aws-kubeadm-k8s135" in text
+
+
+@pytest.mark.parametrize(("level", "field"), [("vm", "evidence"), ("cluster", "cluster_evidence")])
+def test_a_flavor_that_failed_a_test_does_not_make_an_upgrade_safe(level, field):
+    made = with_kubelets("kubeadm", 34, 35)
+    pair = made.pairs[-1]
+    failed = {"level": level, "result": "failed"}
+    pair[field] = [run | failed for run in pair["evidence"] if run["level"] == "vm"]
+    assert asked("1.35", running("1.34", "2.3.4", labels=NO_GARDENER), made=made)[0] == "no"
 
 
 def test_the_flag(gpubake, here):

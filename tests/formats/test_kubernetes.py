@@ -64,6 +64,8 @@ def test_a_minor_that_lost_its_zero_is_named():
         ("2.3", "1.36", "yes"),
         ("2.1", "1.35", "unknown"),
         ("2.1", "1.36", "no"),
+        ("2.3.4", "1.32", "unknown"),
+        ("2.2.0", "1.32", "yes"),
         ("2.3.4", "1.29", "unknown"),
         ("2.3.4", "1.37", "unknown"),
         ("1.7.24", "1.37", "unknown"),
@@ -77,6 +79,12 @@ def test_an_image_without_a_kubelet_serves_what_its_containerd_supports(containe
     assert TABLE.judge(image(containerd), minor).answer == answer
 
 
+def test_a_yes_that_upstream_does_not_list_has_a_caveat():
+    assert TABLE.judge(image("2.3.4"), "1.36").caveat is None
+    assert "lists 2.3 for Kubernetes 1.36, not 1.35" in TABLE.judge(image("2.3.4"), "1.35").caveat
+    assert "not 1.34" in TABLE.judge(image("2.3.4", EKS), "1.36").caveat
+
+
 def test_a_refusal_names_the_containerd_that_would_do():
     assert TABLE.judge(image("1.7.24"), "1.36").reason == (
         "containerd 1.7.24 does not support Kubernetes 1.36, which needs 2.2.0+ or 2.3.0+"
@@ -87,7 +95,7 @@ def test_a_refusal_names_the_containerd_that_would_do():
     ("containerd", "components", "flavor", "text"),
     [
         ("1.7.24", {}, "aws-gardener", ">=1.26,<1.34"),
-        ("2.3.4", {}, "aws-gardener", ">=1.30,<1.37"),
+        ("2.3.4", {}, "aws-gardener", ">=1.33,<1.37"),
         ("2.3.4", EKS, "aws-eks-k8s134", ">=1.34,<1.38"),
         ("2.3.4", KUBEADM, "kvm-kubeadm-k8s134", ">=1.34,<1.35"),
         ("1.7.24", EKS, "aws-eks-k8s134", None),
@@ -123,9 +131,9 @@ def test_the_manifest_s_range_fills_only_what_the_table_does_not_know():
 def test_gardener_s_constraint_admits_what_is_known_and_the_cluster_s_own_version():
     old, new = image("1.7.24"), image("2.3.4")
     assert TABLE.kubelet_constraint([old], "1.34") == ">= 1.26, < 1.34"
-    assert TABLE.kubelet_constraint([old, new]) == ">= 1.30, < 1.34"
-    assert TABLE.kubelet_constraint([new], "1.37") == ">= 1.30, < 1.38"
-    assert TABLE.kubelet_constraint([new], "1.38") == ">= 1.30, < 1.37 || >= 1.38, < 1.39"
+    assert TABLE.kubelet_constraint([old, new]) == ">= 1.33, < 1.34"
+    assert TABLE.kubelet_constraint([new], "1.37") == ">= 1.33, < 1.38"
+    assert TABLE.kubelet_constraint([new], "1.38") == ">= 1.33, < 1.37 || >= 1.38, < 1.39"
     assert TABLE.kubelet_constraint([image("2.4.0")], "1.36") is None
 
 
@@ -137,7 +145,7 @@ extra_kubernetes:
 extra_containerd: [{series: 2.10, end_of_life: 2030-01-01}, {series: 1.7, end_of_life: 2028-01-01}]
 """
     table = table_from(tmp_path, rows)
-    assert table.served_range("2.4.0", {}, "kvm") == ">=1.30,<1.38"
+    assert table.served_range("2.4.0", {}, "kvm") == ">=1.34,<1.38"
     assert table.served_range("1.7.24", {}, "kvm") == ">=1.26,<1.30 or >=1.31,<1.34"
     assert table.end_of_life("2.10.1") == date(2030, 1, 1)
     assert table.end_of_life("1.7.24~ds1") == date(2028, 1, 1)

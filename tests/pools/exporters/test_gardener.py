@@ -175,11 +175,11 @@ def test_the_example_needs_no_extension_but_the_stock_one():
 def test_each_version_gets_the_constraint_of_its_own_containerd():
     release = Release().built("13.2.0", NEW).built("13.3.0", NEW)
     release.image("13.2.0", kubernetes=">=1.26,<1.34")
-    release.image("13.3.0", containerd="2.3.4", kubernetes=">=1.30,<1.37")
+    release.image("13.3.0", containerd="2.3.4", kubernetes=">=1.33,<1.37")
     output = written(release, T4_POOL | {"os": ["13.2.0", "13.3.0"]})
     assert {v: entry["kubeletVersionConstraint"] for v, entry in versions_in(output).items()} == {
         "13.2.0": ">= 1.26, < 1.34",
-        "13.3.0": ">= 1.30, < 1.37",
+        "13.3.0": ">= 1.33, < 1.37",
     }
     assert "outside Kubernetes >= 1.26, < 1.34; set `kubernetes`" in output.warnings
     assert faults_of(output) == set()
