@@ -7,7 +7,7 @@ from pipeline.errors import InputError
 from pipeline.formats.kubernetes import Judgement
 from pipeline.formats.manifest import Image, Manifest
 from pipeline.formats.naming import flavor_covers, without_kubernetes
-from pipeline.pools.joining import JoinMethod, judge_feature, judge_join, method_of
+from pipeline.pools.joining import JoinMethod, judge_feature, judge_join, method_of, own_features
 from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.resolve.no_match import NothingFits
 
@@ -43,7 +43,8 @@ def unusable_flavors(
 ) -> frozenset[str]:
     """Return the flavors that no pool may take. Refuse a `flavor` that is known not to do.
 
-    A flavor with a feature of the user's own is trusted if the file names it, or has a join script.
+    One that may or may not join is trusted if the file names it. With a join script, one with a
+    feature of the user's own is trusted too.
     """
     if named := pools_file.file.flavor:
         images = [image for image in manifest.images if flavor_covers(named, image.flavor)]
@@ -54,11 +55,11 @@ def unusable_flavors(
         return frozenset(obstacles)
     if not needs.methods:
         return frozenset()
-    enough = ("yes", "unknown") if needs.methods == ("script",) else ("yes",)
     return frozenset(
         image.flavor
         for image in manifest.images
-        if judge_join(image, needs.methods).answer not in enough
+        if judge_join(image, needs.methods).answer != "yes"
+        and not (needs.methods == ("script",) and own_features(image))
     )
 
 
@@ -70,8 +71,10 @@ def explain_refusal(
         return no_match
     judgements = {image.flavor: judge_join(image, needs.methods) for image in manifest.images}
     causes = "; ".join(f"{flavor} {each.reason}" for flavor, each in sorted(judgements.items()))
-    hint = f"No image can join the cluster: {causes}. {needs.advice()}"
-    if any(each.answer == "unknown" for each in judgements.values()):
+    hint = f"No image is known to join the cluster: {causes}. {needs.advice()}"
+    if needs.methods == ("script",):
+        hint += " If you do bring a kubelet, set `flavor`."
+    elif any(each.answer == "unknown" for each in judgements.values()):
         hint += " To use a feature of your own, set `flavor`, or Karpenter's `join_script`."
     return NothingFits(no_match.subject, no_match.reasons, hint)
 

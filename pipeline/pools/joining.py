@@ -38,12 +38,16 @@ def judge_join(image: Image, methods: Sequence[JoinMethod]) -> Judgement:
     programs = [PROGRAM_OF[method] for method in methods]
     if found := [program for program in programs if program in image.components]:
         return Judgement("yes", f"has {found[0]}")
-    if own := _own_features(image):
+    if own := own_features(image):
         return Judgement(
             "unknown",
             f"joins only if your feature {' or '.join(own)} brings {' or '.join(programs)}, "
             "which gpubake cannot tell",
         )
+    if tuple(methods) == ("script",):
+        # The script may install one, and a feature of the user's may have a shipped one's name.
+        reason = "has no kubelet of gpubake's, so its nodes join only if you bring one"
+        return Judgement("unknown", f"{reason}: with the join script, or in a feature")
     lacking = " or ".join(programs) if "kubelet" in image.components else "kubelet"
     return Judgement("no", f"has no {lacking}")
 
@@ -52,7 +56,7 @@ def judge_feature(image: Image, feature: str) -> Judgement:
     """Whether the image has a shipped feature. The reason follows the flavor's name."""
     if feature in names_in(image.flavor):
         return Judgement("yes", f"has the {feature} feature")
-    if _own_features(image):
+    if own_features(image):
         return Judgement("unknown", f"must include the {feature} feature, and does not name it")
     return Judgement("no", f"lacks the {feature} feature")
 
@@ -64,7 +68,7 @@ def method_of(image: Image, methods: Sequence[JoinMethod]) -> JoinMethod | None:
     return next((method for method in methods if PROGRAM_OF[method] in image.components), None)
 
 
-def _own_features(image: Image) -> list[str]:
+def own_features(image: Image) -> list[str]:
     """Return the features in the image's flavor that are not gpubake's."""
     known = {folder.name.lower() for folder in shipped.FEATURES.iterdir()}
     if "kubelet" in image.components:

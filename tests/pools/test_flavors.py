@@ -62,7 +62,6 @@ def test_each_consumer_takes_the_flavor_that_joins_it(written, consumers, settin
 @pytest.mark.parametrize(
     ("consumers", "settings", "flavor", "cause"),
     [
-        ("karpenter", {}, "aws-gardener", "has no kubelet"),
         ("karpenter", NO_SCRIPT, "aws", "has no kubelet"),
         ("karpenter", NO_SCRIPT | {"kubeadm": KUBEADM}, "aws-eks", "has no kubeadm"),
         ("eks", {"eks": EKS}, "aws-kubeadm", "has no nodeadm"),
@@ -88,7 +87,7 @@ def test_a_named_flavor_that_cannot_work_is_refused(written, consumers, settings
     ],
 )
 def test_a_manifest_without_a_kubelet_serves_no_pool(written, consumer, settings, advice):
-    with pytest.raises(UnservedError, match=f"aws-gardener has no kubelet. .* such as {advice},"):
+    with pytest.raises(UnservedError, match=f"aws-gardener has no kubelet.* such as {advice},"):
         written(consumer, "aws aws-gardener", **settings)
 
 
@@ -99,6 +98,16 @@ def test_a_kubelet_from_the_users_own_feature_still_joins_by_script(written, fea
     assert flavor_in(output) == f"aws-{feature}"
     assert f"joins only if your feature {feature} brings kubelet" in output.warnings
     assert output.one("nodeclasses.yaml")["spec"]["amiFamily"] == "Custom"
+
+
+@pytest.mark.parametrize("flavor", ["aws-gardener", "aws-nvidia"])
+def test_a_join_script_is_trusted_with_any_flavor_that_is_named(written, flavor):
+    """The script may install a kubelet, or the user's own `nvidia` feature may have one."""
+    with pytest.raises(UnservedError, match="If you do bring a kubelet, set `flavor`"):
+        written("karpenter", flavor)
+    output = written("karpenter", f"{flavor} aws-eks-k8s134", flavor=flavor)
+    assert flavor_in(output) == flavor
+    assert "join only if you bring one" in output.warnings
 
 
 def test_other_consumers_trust_such_a_feature_only_if_it_is_named(written):
