@@ -1,6 +1,6 @@
 """The built pairs of a manifest, each with the entries that it names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.errors import InputError, suggest
@@ -18,6 +18,9 @@ from pipeline.formats.manifest import (
 )
 from pipeline.formats.naming import image_id
 from pipeline.formats.versions import starts_with
+
+# The only check in a cluster that is about the installer. The others are about the image.
+INSTALLER_PULL = "installer-pull"
 
 
 def parse_channel(text: str) -> Channel:
@@ -40,6 +43,8 @@ class BuiltPair:
     installer: Installer
     driver: Driver
     guest: Guest | None = None
+    # The image's last test in a cluster with any installer, if the image itself failed it.
+    image_failure: Evidence | None = None
 
     def __str__(self) -> str:
         return f"{self.pair.node} with {self.installer.version}"
@@ -92,9 +97,11 @@ class BuiltPair:
 
     @property
     def cluster_failure(self) -> Evidence | None:
-        """The last test in a cluster, if it failed."""
+        """The last test in a cluster, if it failed. Without one, that of its image counts."""
         run = self.last_cluster_run()
-        return run if run and run.result == "failed" else None
+        if not run or run.result == "not-run":
+            return self.image_failure
+        return run if run.result == "failed" else None
 
     @property
     def cluster_result(self) -> str | None:
@@ -102,7 +109,7 @@ class BuiltPair:
 
         Without one it is `untested` for an image with a kubelet, and None for other nodes.
         """
-        if run := self.last_cluster_run():
+        if run := self.cluster_failure or self.last_cluster_run():
             return run.result
         return "untested" if self.image and self.image.has_kubelet else None
 
@@ -139,6 +146,7 @@ def built_pairs(manifest: Manifest) -> list[BuiltPair]:
     guests = {guest.id: guest for guest in manifest.guests}
     installers = {installer.id: installer for installer in manifest.installers}
     drivers = {driver.version: driver for driver in manifest.drivers}
+    failures = _image_failures(manifest.pairs, images)
     return [
         BuiltPair(
             pair,
@@ -146,12 +154,30 @@ def built_pairs(manifest: Manifest) -> list[BuiltPair]:
             installers[pair.installer],
             drivers[pair.driver],
             guests.get(pair.guest or ""),
+            failures.get(pair.image or ""),
         )
         for pair in manifest.pairs
         if pair.status == "built"
         and (pair.image in images or pair.kernel_digest)
         and pair.installer
     ]
+
+
+def _image_failures(pairs: Iterable[Pair], images: Mapping[str, Image]) -> dict[str, Evidence]:
+    """Return, by the image's id, the last test in a cluster if no other driver would mend it."""
+    runs = [
+        (image.id, run)
+        for pair in pairs
+        for run in pair.cluster_evidence
+        if (image := images.get(pair.image or ""))
+        and (run.level, run.image_digest) == (CLUSTER, image.digest)
+    ]
+    last = dict(sorted(runs, key=lambda entry: _weight_of(entry[1])))
+    return {
+        name: run
+        for name, run in last.items()
+        if any(check.result == "failed" and check.name != INSTALLER_PULL for check in run.checks)
+    }
 
 
 def stock_kernels(name: str, pairs: Iterable[Pair]) -> dict[str, Pair]:

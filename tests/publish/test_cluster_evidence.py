@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pipeline.formats.built_pairs import built_pairs
 from tests.support.files import write
 from tests.support.fleets import kernel_of
 from tests.support.releases import CHECKED, built, published, with_kubelet
@@ -125,6 +126,28 @@ def test_a_later_failure_takes_a_pair_out_of_use_until_it_is_overridden(gpubake,
     served = gpubake(*pools)
     assert served.code == 0
     assert "failed its cluster test" in served.err
+
+
+def test_another_driver_does_not_excuse_an_image_that_failed_to_join(gpubake, here):
+    gpubake("keygen", "--to", "keys")
+    write(here, {"pools.yaml": POOLS})
+    made = built(here / "dist", OSES[1:], drivers=("550.163.01", "535.274.02"), runs=CHECKED)
+    with_kubelet(here / "dist", made)
+    assert gpubake("publish", *WRITER).code == 0
+    failed = with_kubelet(here / "dist", made, "failed")
+    assert gpubake("publish", *WRITER).code == 1
+    refused = gpubake(
+        "pools", "--for=gpu-operator", "--channel=preview", "--registry=r.example/d", *READER
+    )
+    assert refused.code == 1
+    assert "535.274.02 failed its cluster test" in refused.err
+
+    of_installer = failed.model_validate_json(
+        failed.render().replace('"ready"', '"installer-pull"')
+    )
+    assert [pair.cluster_result for pair in built_pairs(of_installer)] == ["failed", "untested"]
+    mended = with_kubelet(here / "dist", made, "passed", day=3)
+    assert [pair.cluster_result for pair in built_pairs(mended)] == ["passed", "untested"]
 
 
 def test_an_override_of_something_else_does_not_excuse_the_failure(gpubake, here, smoke):
