@@ -11,6 +11,8 @@ from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.project.features.model import names_in
 
 _AWS_REGION = r"[a-z]+(-[a-z]+)?-(central|(north|south)?(east|west)?)-[0-9]+"
+# An estimate of what Karpenter or Cluster API adds to user data: the cluster, its CA and labels.
+_MANAGERS_BYTES = 3000
 _ELSEWHERE = (
     "For another cloud, import the disk yourself, use only --for gpu-operator, and give your "
     "nodes the labels in its nodes.yaml."
@@ -74,13 +76,19 @@ def ami_of(cluster: Cluster, pool: ResolvedPool, region: str | None) -> str:
     return image.amis[region or min(image.amis)]
 
 
-def require_fitting_user_data(cluster: Cluster, text: str, place: Place) -> None:
-    """Refuse user data that is too large. `place` names the file that is most likely to blame."""
-    size = len(text.encode())
+def require_fitting_user_data(
+    cluster: Cluster, text: str, place: Place, *, is_part: bool = False
+) -> None:
+    """Refuse user data that is too large. `place` names the file that is most likely to blame.
+
+    With `is_part`, the cluster's manager adds its own settings to the text.
+    """
+    size = len(text.encode()) + (_MANAGERS_BYTES if is_part else 0)
     if size > MAX_USER_DATA_BYTES:
+        about = "about " if is_part else ""
         raise cluster.pools_file.error(
             place,
-            f"the user data would have {size} bytes, and EC2 takes {MAX_USER_DATA_BYTES}",
+            f"the user data would have {about}{size} bytes, and EC2 takes {MAX_USER_DATA_BYTES}",
             "Shorten this file. The bulk of a script can go into the image, with a feature.",
         )
 

@@ -11,7 +11,7 @@ from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters.files import Object
 from pipeline.pools.exporters.user_data import cloud_config
 
-_AUTH_KEY = ("autodriver", "registry_auth_file")
+AUTH_KEY = ("autodriver", "registry_auth_file")
 _ECR_HOST = r"[0-9]{12}\.dkr[.-]ecr[.-]"
 _ECR_PROVIDER = "ecr-credential-provider"
 
@@ -86,7 +86,7 @@ def _store_url(cluster: Cluster) -> str:
 def _registry_auth(cluster: Cluster) -> str | None:
     if not (name := cluster.file.autodriver.registry_auth_file):
         return None
-    text = cluster.pools_file.read_beside(_AUTH_KEY, name).strip()
+    text = cluster.pools_file.read_beside(AUTH_KEY, name).strip()
     if not re.fullmatch(r"[^:\s]+:[^\r\n]+", text):
-        raise cluster.pools_file.error(_AUTH_KEY, f"{name} must hold one line, user:password")
+        raise cluster.pools_file.error(AUTH_KEY, f"{name} must hold one line, user:password")
     return text

@@ -94,6 +94,8 @@ def _kubeadm_config(cluster: Cluster, pool: ResolvedPool) -> Object:
     config: Object = {"joinConfiguration": {"nodeRegistration": registration}}
     if files := autodriver.settings_files(cluster, pool):
         config["files"] = [_safe_from_jinja(file) for file in files]
+        text = user_data.cloud_config({"write_files": config["files"]})
+        amis.require_fitting_user_data(cluster, text, autodriver.AUTH_KEY, is_part=True)
     return config
 
 

@@ -57,7 +57,9 @@ def _bootstrap(cluster: Cluster, pool: ResolvedPool) -> Object:
         return {"amiFamily": "Custom", "userData": text}
     # For this family Karpenter writes the NodeConfig, with the cluster, the labels and the taints.
     if files := autodriver.settings_files(cluster, pool):
-        return {"amiFamily": "AL2023", "userData": user_data.for_karpenter_on_eks(files)}
+        text = user_data.for_karpenter_on_eks(files)
+        amis.require_fitting_user_data(cluster, text, autodriver.AUTH_KEY, is_part=True)
+        return {"amiFamily": "AL2023", "userData": text}
     return {"amiFamily": "AL2023"}
 
 

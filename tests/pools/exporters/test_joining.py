@@ -461,3 +461,15 @@ def test_a_password_survives_the_jinja_of_cluster_api(written):
     assert file["encoding"] == "base64"
     assert login_in({"content": base64.b64decode(Template(file["content"]).render())}) == ODD_LOGIN
     assert output.exports["cluster-api"].is_secret
+
+
+@pytest.mark.parametrize(
+    ("consumer", "flavor"), [("karpenter", "aws-eks"), ("cluster-api", "aws-kubeadm")]
+)
+def test_settings_must_leave_room_for_the_managers_own_user_data(
+    written, tmp_path, consumer, flavor
+):
+    write(tmp_path, {"login": "ci:" + "x" * 14_000})
+    settings = AUTODRIVER | {"flavor": f"{flavor}-autodriver", "karpenter": {"role": "NodeRole"}}
+    with pytest.raises(InputError, match=r"about \d+ bytes, and EC2 takes 16384"):
+        written(f"{consumer} device-plugin", T4_POOL, **settings)
