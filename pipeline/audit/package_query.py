@@ -44,7 +44,7 @@ _DRIVER_PARTS = (*DRIVER_NAMES, RUNFILE, "fabricmanager", "nvidia-fabricmanager"
 _REPACKAGED_DRIVER_PART = re.compile(r"(lib|firmware-)?(nvidia-(?!container)|cuda|nvcuvid)")
 
 
-class Component(BaseModel, frozen=True):
+class SbomEntry(BaseModel, frozen=True):
     """An entry of a CycloneDX SBOM."""
 
     name: str
@@ -147,7 +147,7 @@ class PackageQuery:
     def is_go_library(self) -> bool:
         return self.name == "stdlib" or ("/" in self.name and self.name != GO_MODULE.lower())
 
-    def matches(self, component: Component) -> bool | None:
+    def matches(self, component: SbomEntry) -> bool | None:
         """Whether the component has one of the versions asked for. None if unknown."""
         version = re.sub(r"^(v|go)", "", component.version_as(self.name).lower())
         if self.clauses and not re.fullmatch(_VERSION, version):

@@ -1,7 +1,7 @@
 """Matches a query against the versions that a node reports itself, whatever its SBOMs list."""
 
 from pipeline.audit.node_match import NodeMatch
-from pipeline.audit.package_query import CONTAINERD, DRIVER, KUBELET, RUNC, Component, PackageQuery
+from pipeline.audit.package_query import CONTAINERD, DRIVER, KUBELET, RUNC, PackageQuery, SbomEntry
 from pipeline.audit.sboms import PackageMatch, match_components
 from pipeline.formats.kubernetes import replaces_containerd
 
@@ -9,7 +9,7 @@ from pipeline.formats.kubernetes import replaces_containerd
 def match_loaded_driver(query: PackageQuery, node: NodeMatch) -> PackageMatch:
     """Match the driver that is loaded, since one from elsewhere has no SBOM."""
     version = node.facts.loaded_driver
-    loaded = [Component(name=DRIVER, version=version)] if version else []
+    loaded = [SbomEntry(name=DRIVER, version=version)] if version else []
     return match_components(query, "the node", loaded)
 
 
@@ -17,7 +17,7 @@ def match_kubelet(query: PackageQuery, node: NodeMatch) -> PackageMatch:
     """Match the running kubelet. Most nodes get it from their cluster's manager."""
     if not (version := node.facts.kubelet):
         return PackageMatch("unknown", ("it does not tell the version of its kubelet",))
-    return match_components(query, "the node", [Component(name=KUBELET, version=version)])
+    return match_components(query, "the node", [SbomEntry(name=KUBELET, version=version)])
 
 
 def match_replaced_runtime(query: PackageQuery, node: NodeMatch) -> PackageMatch | None:
@@ -28,7 +28,7 @@ def match_replaced_runtime(query: PackageQuery, node: NodeMatch) -> PackageMatch
     if not (query.is_about(CONTAINERD) or query.is_about(RUNC)) or not _has_replaced_runtime(node):
         return None
     if query.is_about(CONTAINERD) and (version := node.facts.containerd):
-        return match_components(query, "the node", [Component(name=CONTAINERD, version=version)])
+        return match_components(query, "the node", [SbomEntry(name=CONTAINERD, version=version)])
     reason = "its containerd and runc are not those of its image, and no SBOM lists them"
     return PackageMatch("unknown", (reason,))
 

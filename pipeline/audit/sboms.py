@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
-from pipeline.audit.package_query import DRIVER, Component, PackageQuery
+from pipeline.audit.package_query import DRIVER, PackageQuery, SbomEntry
 from pipeline.formats.attestations.sbom import SCRIPTED_FEATURES
 from pipeline.formats.manifest import Image, Installer
 from pipeline.host import shipped
@@ -44,7 +44,7 @@ class _SbomProperty(BaseModel):
 
 
 class _SbomContents(BaseModel):
-    components: list[Component] = Field(min_length=1)
+    components: list[SbomEntry] = Field(min_length=1)
     properties: list[_SbomProperty] = Field(
         [], validation_alias=AliasPath("metadata", "properties")
     )
@@ -93,7 +93,7 @@ class Sboms:
         entries = (*self._components_of(artifact), *_stated_by_manifest(artifact))
         return any(name in entry.names for entry in entries)
 
-    def _components_of(self, artifact: Image | Installer) -> Sequence[Component]:
+    def _components_of(self, artifact: Image | Installer) -> Sequence[SbomEntry]:
         sbom = self._sbom_of(artifact)
         return () if isinstance(sbom, str) else sbom.components
 
@@ -149,7 +149,7 @@ def _opaque_features(image: Image, sbom: _SbomContents) -> list[str]:
     return [name for name in names_in(image.flavor) if not (shipped.FEATURES / name).is_dir()]
 
 
-def _unlisted_holders(query: PackageQuery, components: Sequence[Component]) -> str:
+def _unlisted_holders(query: PackageQuery, components: Sequence[SbomEntry]) -> str:
     """Name the programs that may have an unlisted copy of a Go module, or return ""."""
     if not query.is_go_library:
         return ""
@@ -158,7 +158,7 @@ def _unlisted_holders(query: PackageQuery, components: Sequence[Component]) -> s
 
 
 def match_components(
-    query: PackageQuery, holder: str, components: Iterable[Component]
+    query: PackageQuery, holder: str, components: Iterable[SbomEntry]
 ) -> PackageMatch:
     """Match a query against the components of `holder`. The worst component counts."""
     exposures = {
@@ -177,21 +177,21 @@ def match_components(
     return PackageMatch(status, (f"{holder} has {', '.join(dict.fromkeys(held))}",))
 
 
-def _exposure_of(query: PackageQuery, component: Component) -> Exposure:
+def _exposure_of(query: PackageQuery, component: SbomEntry) -> Exposure:
     is_affected = query.matches(component)
     if is_affected is None:
         return "unknown"
     return "affected" if is_affected else "not-affected"
 
 
-def _stated_by_manifest(artifact: Image | Installer) -> list[Component]:
+def _stated_by_manifest(artifact: Image | Installer) -> list[SbomEntry]:
     if isinstance(artifact, Installer):
-        return [Component(name=DRIVER, version=artifact.driver)]
-    toolkit = Component(name="nvidia-container-toolkit", version=artifact.toolkit)
+        return [SbomEntry(name=DRIVER, version=artifact.driver)]
+    toolkit = SbomEntry(name="nvidia-container-toolkit", version=artifact.toolkit)
     return [toolkit, *_pinned_components(artifact)]
 
 
-def _pinned_components(artifact: Image | Installer) -> list[Component]:
+def _pinned_components(artifact: Image | Installer) -> list[SbomEntry]:
     """Return the programs that came from outside apt, such as containerd and the kubelet."""
     versions = artifact.components if isinstance(artifact, Image) else {}
-    return [Component(name=name, version=version) for name, version in versions.items()]
+    return [SbomEntry(name=name, version=version) for name, version in versions.items()]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pipeline.audit.fleet import groups_of
 from pipeline.audit.kubectl import parse_node_list
-from pipeline.audit.package_query import Component, PackageQuery
+from pipeline.audit.package_query import PackageQuery, SbomEntry
 from pipeline.audit.run import AuditOptions, audit
 from pipeline.audit.sboms import Sboms
 from pipeline.build.checks.inventory import read_inventory
@@ -79,7 +79,7 @@ def go(name, version):
     ],
 )
 def test_versions_compare_as_advisories_mean_them(query, component, expected):
-    assert PackageQuery.parse(query).matches(Component(**component)) is expected
+    assert PackageQuery.parse(query).matches(SbomEntry(**component)) is expected
 
 
 versions = st.lists(st.integers(0, 12), min_size=3, max_size=3)
@@ -88,7 +88,7 @@ versions = st.lists(st.integers(0, 12), min_size=3, max_size=3)
 @settings(max_examples=60)
 @given(versions, versions, st.sampled_from([deb, go]))
 def test_plain_versions_compare_as_numbers(held, bound, kind):
-    component, text = Component(**kind("a", ".".join(map(str, held)))), ".".join(map(str, bound))
+    component, text = SbomEntry(**kind("a", ".".join(map(str, held)))), ".".join(map(str, bound))
     answers = [PackageQuery.parse(f"a{sign}{text}").matches(component) for sign in "<=>"]
     assert answers == [held < bound, held == bound, held > bound]
 
@@ -104,7 +104,7 @@ def test_any_query_is_refused_or_answered(text, version):
         refusal = "--package"
         assert PackageQuery.parse(str(query)) == query
         for kind in (deb, go):
-            assert query.matches(Component(**kind("a", version))) in (True, False, None)
+            assert query.matches(SbomEntry(**kind("a", version))) in (True, False, None)
     assert refusal.startswith("--package")
 
 
@@ -411,7 +411,7 @@ def test_the_sbom_lists_source_versions_and_a_features_programs(here):
     steps = Graph(project, lock, plan).steps_of(plan.pairs[0].cell).image
     text = image_attestations(steps, "0" * 64, read_inventory(tree)).sbom
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
-    components = {entry["name"]: Component(**entry) for entry in json.loads(text)["components"]}
+    components = {entry["name"]: SbomEntry(**entry) for entry in json.loads(text)["components"]}
     assert components.keys() & {"kubelet", "agent", "motd"} == {"kubelet", "agent"}
     assert components["dmsetup"].version_as("lvm2") == "2.03-2"
     scripted = {"name": SCRIPTED_FEATURES, "value": "site"}
