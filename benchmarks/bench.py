@@ -1,7 +1,7 @@
 """What the benchmarks share: locked matrices, their downloads, and the baselines' programs."""
 
 import os
-import shutil
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -62,7 +62,7 @@ class Bench:
 
     @cached_property
     def quickstart(self) -> LockedProject:
-        matrix = Path(shutil.copy(shipped.QUICKSTART, self.folder))
+        matrix = self.copy_matrix(shipped.QUICKSTART)
         return self.lock_and_fetch(load_project(matrix), Lock())
 
     @cached_property
@@ -76,6 +76,12 @@ class Bench:
         if error := next(iter(result.errors), None):
             raise error
         return out
+
+    def copy_matrix(self, matrix: Path) -> Path:
+        """Copy a shipped matrix, but with Debian's containerd, which the baselines install too."""
+        copy = self.folder / matrix.name
+        copy.write_text(re.sub(r"(?m)^containerd:.*\n", "", matrix.read_text()))
+        return copy
 
     def lock_and_fetch(self, project: Project, previous: Lock) -> LockedProject:
         """Lock a project and download all that it pins, so that no download is timed."""

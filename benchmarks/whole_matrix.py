@@ -3,7 +3,6 @@
 The baseline of the cold build is the sum of its mkosi and dkms builds.
 """
 
-import shutil
 import sys
 from pathlib import Path
 from statistics import median
@@ -18,7 +17,7 @@ from pipeline.project.load import load_project
 
 
 def matrix_and_noop(bench: Bench) -> list[Row]:
-    path = Path(shutil.copy(shipped.MATRICES / "debian.yaml", bench.folder))
+    path = bench.copy_matrix(shipped.MATRICES / "debian.yaml")
     locked = bench.lock_and_fetch(load_project(path), Lock())
     out = bench.folder / "matrix-dist"
     path.with_suffix(".lock").write_text(locked.lock.render())

@@ -3,6 +3,7 @@
 schema: 1
 name: gpu-node
 toolkit: 1.20.2
+containerd: 2.3
 flavors: [aws-gardener]
 os:
   - {version: 13.0.0, base: debian-13}

@@ -2,6 +2,7 @@
 schema: 1
 name: gpu-node
 toolkit: 1.20.2
+containerd: 2.3
 flavors: [aws-gardener]
 architectures: [amd64]
 os:

@@ -38,7 +38,9 @@ def test_a_users_feature_applies_and_its_faults_are_caught(quickstart, shared_ca
     assert pair["status"] == "failed"
     assert pair["reason"].startswith("check image-content: /usr/bin/nvidia-smi would make")
     assert not [
-        step for step in built.steps if step.startswith(("modules", "installer", "toolkit"))
+        step
+        for step in built.steps
+        if step.startswith(("modules", "installer", "toolkit", "compile"))
     ]
     assert (
         "config kvm-site-amd64-13.0.0 adm:640\nlate /etc/site a b log unwanted\npost a b log\n"

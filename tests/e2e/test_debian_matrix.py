@@ -18,6 +18,7 @@ def test_nine_pairs_from_three_images_and_six_installers(debian):
     manifest = debian.manifest
     assert [pair["status"] for pair in manifest["pairs"]] == ["built"] * 9
     assert [image["toolkit"] for image in manifest["images"]] == ["1.20.2", "1.19.1", "1.20.2"]
+    assert [image["containerd"][:3] for image in manifest["images"]] == ["1.7", "2.3", "2.3"]
     assert len(manifest["installers"]) == 6
     # Six manifests, configs and module layers, three user spaces, one base.
     assert len(list(debian.dist.glob("oci/blobs/sha256/*"))) == 6 * 3 + 3 + 1

@@ -24,7 +24,7 @@ def hand_in(quickstart, shared_cache, cache):
         (cache / folder).mkdir(parents=True)
     for step, outputs in results.items():
         wanted |= {pin.sha256 for pin in (*step.root, *step.pins)}
-        if step.kind in ("source", "conftest", "modules", "toolkit"):
+        if step.kind in ("source", "conftest", "modules", "toolkit", "go-build"):
             shutil.copy(shared_cache / "steps" / step.key(results), cache / "steps")
             wanted |= {blob.sha256 for blob in outputs.values()}
     for sha256 in wanted:

@@ -76,7 +76,9 @@ def test_the_sboms_are_valid_and_list_what_is_inside(quickstart):
     in_image = versions(image)
     in_installer = versions(installer)
     assert in_image["nvidia-container-toolkit"] == image["toolkit"]
-    assert in_image["containerd"].startswith(image["containerd"])
+    assert in_image["containerd"] == image["containerd"] == image["components"]["containerd"]
+    assert in_image["runc"] == image["components"]["runc"]
+    assert {"github.com/containerd/ttrpc", "libseccomp2"} < set(in_image)
     assert {f"linux-image-{image['kernel']}", "github.com/NVIDIA/go-nvml", "stdlib"} < set(in_image)
     assert in_installer["nvidia-driver"] == installer["driver"]
     assert in_installer["libcuda1"].startswith(installer["driver"])

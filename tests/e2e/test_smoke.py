@@ -44,7 +44,9 @@ def test_the_quick_start_gets_vm_evidence(quickstart, smoked, shared_cache):
 def test_a_broken_containerd_configuration_fails(quickstart, shared_cache, tmp_path):
     files = quickstart.inputs() | {
         "features/site/info.yaml": "type: element",
-        "features/site/file.include/etc/containerd/conf.d/99.toml": "version = 4",
+        "features/site/file.include/etc/containerd/conf.d/99.toml": (
+            'version = 3\n[plugins."io.containerd.cri.v1.runtime"]\nenable_cdi = false'
+        ),
     }
     files["matrix.yaml"] = files["matrix.yaml"].replace("aws-gardener", "aws-gardener-site")
     assert build(tmp_path, shared_cache, files, task="lock").code == 0
@@ -52,8 +54,7 @@ def test_a_broken_containerd_configuration_fails(quickstart, shared_cache, tmp_p
     smoked = build(tmp_path, shared_cache, task="smoke")
     reason = smoked.manifest["pairs"][0]["evidence"][-1]["reason"]
     assert smoked.code == 1
-    assert reason.startswith("containerd-after-gardener: ")
-    assert "version" in reason, reason
+    assert reason == "containerd: CDI is off"
 
 
 @pytest.mark.full

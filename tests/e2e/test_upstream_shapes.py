@@ -63,6 +63,7 @@ def upstream(quickstart, shared_cache, tmp_path_factory):
 
 def garden_linux(quickstart, workspace, archive, folder):
     matrix = quickstart.inputs()["matrix.yaml"].replace("aws-gardener", "aws-gardener, metal")
+    matrix = matrix.replace("containerd: 2.3", "containerd: base")
     files = quickstart.inputs() | {"matrix.yaml": matrix}
     assert build(folder / "metal", workspace.cache.folder, files, task="lock").code == 0
     lock = read_lock(folder / "metal/matrix.lock")
