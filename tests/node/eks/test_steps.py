@@ -16,7 +16,7 @@ from pipeline.project.features.lookup import FeatureFolders
 from pipeline.project.features.read import stage
 from pipeline.smoke.cluster.eks import instance
 from pipeline.smoke.cluster.eks.metadata import MetadataService
-from pipeline.smoke.cluster.eks.server import Answer, serve
+from pipeline.smoke.cluster.eks.server import HttpReply, serve
 
 # Lines of `nodeadm init --help`.
 OLD_HELP = "-c --config-source   Source of node configuration."
@@ -158,7 +158,7 @@ def test_nodeadm_runs_again_if_the_metadata_service_was_slow(node, monkeypatch, 
 
 
 def test_a_metadata_service_that_refuses_is_named(node, monkeypatch, capsys):
-    monkeypatch.setattr(node.metadata, "answer", lambda _: Answer(403))
+    monkeypatch.setattr(node.metadata, "answer", lambda _: HttpReply(403))
     assert steps.main(["configure"]) == 1
     assert "cannot read user-data from the instance metadata service" in capsys.readouterr().out
 

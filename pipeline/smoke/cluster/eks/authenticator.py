@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 from pipeline.smoke.cluster.eks import instance
 from pipeline.smoke.cluster.eks.instance import RoleKeys
-from pipeline.smoke.cluster.eks.server import Answer, Request
+from pipeline.smoke.cluster.eks.server import HttpReply, Request
 
 # What an access entry of the type EC2_LINUX makes of a node's role.
 NODE_USER = f"system:node:{instance.PRIVATE_DNS_NAME}"
@@ -27,14 +27,16 @@ _ALGORITHM = "AWS4-HMAC-SHA256"
 _SCOPE = f"{instance.REGION}/sts/aws4_request"
 
 
-def answer(keys: RoleKeys, cluster: str, request: Request) -> Answer:
+def answer(keys: RoleKeys, cluster: str, request: Request) -> HttpReply:
     """Answer a TokenReview."""
     review = json.loads(request.body)
     fault = fault_of(review["spec"]["token"], keys, cluster)
     user = {"username": NODE_USER, "groups": _NODE_GROUPS}
     status = {"error": fault} if fault else {"authenticated": True, "user": user}
     body = {"apiVersion": review["apiVersion"], "kind": "TokenReview", "status": status}
-    return Answer(200, json.dumps(body), {"Content-Type": "application/json"}, fault or NODE_USER)
+    return HttpReply(
+        200, json.dumps(body), {"Content-Type": "application/json"}, fault or NODE_USER
+    )
 
 
 def fault_of(token: str, keys: RoleKeys, cluster: str) -> str | None:

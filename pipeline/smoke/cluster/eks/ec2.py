@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 from pipeline.smoke.cluster import network
 from pipeline.smoke.cluster.eks import instance
 from pipeline.smoke.cluster.eks.instance import RoleKeys
-from pipeline.smoke.cluster.eks.server import Answer, Request
+from pipeline.smoke.cluster.eks.server import HttpReply, Request
 
 _XML = {"Content-Type": "text/xml"}
 _DESCRIPTION = f"""\
@@ -21,7 +21,7 @@ _DESCRIPTION = f"""\
 """
 
 
-def answer(keys: RoleKeys, request: Request) -> Answer:
+def answer(keys: RoleKeys, request: Request) -> HttpReply:
     """The caller must show the role's session token. Its signature is not checked."""
     parameters = dict(parse_qsl(request.body.decode(errors="replace")))
     if request.headers.get("X-Amz-Security-Token") != keys.session_token:
@@ -30,9 +30,9 @@ def answer(keys: RoleKeys, request: Request) -> Answer:
         return _error(400, "InvalidAction", "the smoke test answers only DescribeInstances")
     if parameters.get("InstanceId.1") != instance.ID:
         return _error(400, "InvalidInstanceID.NotFound", f"the only instance is {instance.ID}")
-    return Answer(200, _DESCRIPTION, _XML, "DescribeInstances")
+    return HttpReply(200, _DESCRIPTION, _XML, "DescribeInstances")
 
 
-def _error(status: int, code: str, message: str) -> Answer:
+def _error(status: int, code: str, message: str) -> HttpReply:
     error = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
-    return Answer(status, f"<Response><Errors>{error}</Errors></Response>", _XML, message)
+    return HttpReply(status, f"<Response><Errors>{error}</Errors></Response>", _XML, message)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from pipeline.smoke.cluster import network
 from pipeline.smoke.cluster.eks import instance
 from pipeline.smoke.cluster.eks.instance import RoleKeys
-from pipeline.smoke.cluster.eks.server import Answer, Request
+from pipeline.smoke.cluster.eks.server import HttpReply, Request
 
 ADDRESS = ("169.254.169.254", 80)
 
@@ -27,22 +27,22 @@ class MetadataService:
         self._keys = keys
         self._token = secrets.token_urlsafe()
 
-    def answer(self, request: Request) -> Answer:
+    def answer(self, request: Request) -> HttpReply:
         if (request.method, request.path) == ("PUT", "/latest/api/token"):
             if not (lifetime := request.headers.get(_LIFETIME)):
-                return Answer(400, remark=f"no {_LIFETIME}")
-            return Answer(200, self._token, {_LIFETIME: lifetime})
+                return HttpReply(400, remark=f"no {_LIFETIME}")
+            return HttpReply(200, self._token, {_LIFETIME: lifetime})
         if request.headers.get(_TOKEN) != self._token:
-            return Answer(401, remark="no token")
+            return HttpReply(401, remark="no token")
         if request.method != "GET" or not (match := _PATH.fullmatch(request.path)):
-            return Answer(404)
+            return HttpReply(404)
         entries, name = self._entries(), match[1]
         if name in entries:
-            return Answer(200, entries[name])
+            return HttpReply(200, entries[name])
         below = (each.removeprefix(f"{name}/") for each in entries if each.startswith(f"{name}/"))
         # A folder's name ends in a slash.
         listing = sorted({"".join(each.partition("/")[:2]) for each in below})
-        return Answer(200, "\n".join(listing)) if listing else Answer(404)
+        return HttpReply(200, "\n".join(listing)) if listing else HttpReply(404)
 
     def _entries(self) -> dict[str, str]:
         card = f"network/interfaces/macs/{instance.MAC}"

@@ -21,7 +21,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Answer:
+class HttpReply:
     status: int
     body: str = ""
     headers: dict[str, str] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Answer:
 
 
 @contextmanager
-def serve(answer: Callable[[Request], Answer], log: Path) -> Iterator[int]:
+def serve(answer: Callable[[Request], HttpReply], log: Path) -> Iterator[int]:
     """Yield the server's port. Each request adds a line to `log`."""
 
     class Handler(BaseHTTPRequestHandler):
