@@ -47,6 +47,7 @@ def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[
         needs_device_plugin=False,
         kubernetes=None,
         unwanted_flavors=frozenset(),
+        has_joined=True,
     )
     fitting_anywhere = fitting_pairs(manifest, lenient)
     reasons: dict[str, str] = {}
@@ -89,6 +90,8 @@ def _is_as_suitable(other: BuiltPair, chosen: BuiltPair, request: NodeRequiremen
 def _earlier_pair_caveats(other: BuiltPair, request: NodeRequirements) -> Iterator[str]:
     """Warn of faults and failures on an older OS version, whose nodes get this driver too."""
     yield from fault_caveats(other, request)
+    if failure := other.cluster_failure:
+        yield from failure_caveats(other, [failure])
     if evidence := request.evidence_for(other):
         yield from failure_caveats(other, evidence.failures_near(request.all_gpus))
 

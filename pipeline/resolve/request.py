@@ -44,6 +44,8 @@ class NodeRequirements:
     under_operator: bool = False
     # If False, a pair that failed in a VM or in a cluster still fits, as the last resort.
     rejects_vm_failure: bool = False
+    # If True, the nodes are in their cluster already, so a failure to join is no obstacle.
+    has_joined: bool = False
     hardware: Hardware = field(default_factory=Hardware.shipped, compare=False, repr=False)
 
     @property
@@ -179,7 +181,7 @@ class NodeRequirements:
     def cluster_obstacle(self, built: BuiltPair) -> str | None:
         """Name a failed test in a cluster, unless someone has overridden that failure since."""
         run = built.cluster_failure
-        if not run or not self.rejects_vm_failure:
+        if not run or not self.rejects_vm_failure or self.has_joined:
             return None
         later = (override for override in built.pair.overrides if override.time >= run.time)
         if any(each.level == CLUSTER for override in later for each in override.shortfalls):

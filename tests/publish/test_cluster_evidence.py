@@ -150,6 +150,19 @@ def test_another_driver_does_not_excuse_an_image_that_failed_to_join(gpubake, he
     assert [pair.cluster_result for pair in built_pairs(mended)] == ["passed", "untested"]
 
 
+def test_a_pool_can_move_away_from_an_image_that_failed_to_join(gpubake, here, smoke):
+    write(here, {"pools.yaml": POOLS.replace("[13.2.0]", "[13.1.0, 13.2.0]")})
+    smoke("passed", "passed")
+    gpubake("publish", *WRITER)
+    smoke("failed", "passed", day=3)
+    gpubake("publish", *WRITER)
+    moved = gpubake(
+        "pools", "--for=gpu-operator", "--channel=preview", "--registry=r.example/d", *READER
+    )
+    assert moved.code == 0
+    assert "13.1.0 with 550.163.01 failed its cluster test" in moved.err
+
+
 def test_an_override_of_something_else_does_not_excuse_the_failure(gpubake, here, smoke):
     write(here, {"pools.yaml": POOLS})
     smoke()
