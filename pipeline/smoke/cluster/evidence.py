@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal
 
-from pipeline.formats.built_pairs import BuiltPair
+from pipeline.formats.built_pairs import INSTALLER_PULL, BuiltPair
 from pipeline.formats.manifest import CLUSTER, Check, Evidence
 
 # Part of the evidence's key. Raise it when a check is added or changes its meaning.
@@ -16,7 +16,7 @@ REQUIRED_CHECKS = (
     "handlers",
     "service",
     "ready-after-reboot",
-    "installer-pull",
+    INSTALLER_PULL,
 )
 
 

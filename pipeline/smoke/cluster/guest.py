@@ -55,7 +55,7 @@ class CommandResult:
     output: str
 
 
-class Guest:
+class ClusterGuest:
     """One QEMU guest. Its console and its journal go to `logs` as it runs."""
 
     def __init__(

@@ -13,7 +13,7 @@ from pipeline.smoke.cluster import additions, network
 from pipeline.smoke.cluster.api import Object
 from pipeline.smoke.cluster.control_plane import ControlPlane, Programs, start_control_plane
 from pipeline.smoke.cluster.eks.manager import eks_manager
-from pipeline.smoke.cluster.guest import MEMORY_MIB, PATIENCE_SECONDS, Guest
+from pipeline.smoke.cluster.guest import MEMORY_MIB, PATIENCE_SECONDS, ClusterGuest
 from pipeline.smoke.cluster.kubeadm import KubeadmManager
 from pipeline.smoke.cluster.manager import ClusterManager, NodeSetup, TestPool
 from pipeline.smoke.vm.qemu import Accelerator
@@ -40,7 +40,7 @@ class LocalCluster:
     """A running control plane and its guest. `start_local_cluster` makes one."""
 
     control_plane: ControlPlane
-    guest: Guest
+    guest: ClusterGuest
     pool: TestPool
     setup: NodeSetup
     manager: ClusterManager
@@ -60,7 +60,7 @@ class LocalCluster:
         problem: Callable[[], str],
         seconds: float = PATIENCE_SECONDS,
     ) -> T:
-        """Wait as `Guest.wait_for` does, and tend the cluster meanwhile."""
+        """Wait as `ClusterGuest.wait_for` does, and tend the cluster meanwhile."""
 
         def tended() -> T | None:
             self.tend()
@@ -104,7 +104,7 @@ def start_local_cluster(
         to_servers = {(network.SERVERS_ADDRESS, port): port for port in ports}
         setup = replace(setup, forwards={**to_servers, **setup.forwards})
 
-        guest = Guest(node.pool.image, node.accelerator, guest_folder, logs, node.memory_mib)
+        guest = ClusterGuest(node.pool.image, node.accelerator, guest_folder, logs, node.memory_mib)
         files = {**additions.files_for(control_plane), **setup.files, **node.files}
         guest.prepare(node.disk, setup, files)
         for name in (network.NODE_ADDRESS, setup.name):

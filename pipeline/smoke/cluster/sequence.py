@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from pipeline.errors import HostError
-from pipeline.formats.built_pairs import BuiltPair
+from pipeline.formats.built_pairs import INSTALLER_PULL, BuiltPair
 from pipeline.formats.manifest import Check, Evidence, Image
 from pipeline.host.progress import Progress
 from pipeline.project.output_dir import OutputDir
@@ -93,7 +93,7 @@ class CheckSequence:
         for built in self._pairs:
             name = images.push_installer(control_plane, self._output_dir, built.installer)
             pull = partial(checks.installer_pull, cluster, built.installer, name)
-            self._check(cluster, self._of_installer[built.installer.id], "installer-pull", pull)
+            self._check(cluster, self._of_installer[built.installer.id], INSTALLER_PULL, pull)
 
     def _check(
         self, cluster: LocalCluster, results: list[Check], name: str, action: Callable[[], str]

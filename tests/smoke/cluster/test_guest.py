@@ -11,7 +11,7 @@ import pytest
 from pipeline.errors import HostError
 from pipeline.smoke.cluster import guest as guests
 from pipeline.smoke.cluster import relay
-from pipeline.smoke.cluster.guest import CheckError, Guest, GuestLostError
+from pipeline.smoke.cluster.guest import CheckError, ClusterGuest, GuestLostError
 from pipeline.smoke.cluster.manager import NodeSetup
 from pipeline.smoke.vm import qemu
 from tests.support.dists import made_up
@@ -52,7 +52,7 @@ def prepared(here):
     (image,) = dist.built_manifest().images
     for name in ("guest", "logs"):
         (here / name).mkdir()
-    guest = Guest(image, "tcg", here / "guest", here / "logs")
+    guest = ClusterGuest(image, "tcg", here / "guest", here / "logs")
     forwards = {("169.254.169.254", 80): 1234}
     setup = NodeSetup("node", "", has_seed=False, forwards=forwards)
     guest.prepare(dist.folder / image.file, setup, {"/etc/a": "text", "/opt/b": dist.manifest_path})
