@@ -6,6 +6,9 @@ tests/e2e runs those two tasks on the same matrix.
 import re
 import shlex
 
+import yaml
+
+from pipeline.smoke.cluster.evidence import REQUIRED_CHECKS
 from tests.support import clusters, fleets, releases
 from tests.support.files import REPOSITORY
 
@@ -71,3 +74,13 @@ def test_the_matrix_shown_is_the_one_that_init_writes(here, gpubake):
     gpubake("init")
     shown = [text for language, text, _ in blocks_of("first-image.md") if language == "yaml"]
     assert shown[0] == (here / "matrix.yaml").read_text()
+
+
+def test_the_node_tutorial_has_the_shipped_matrix_and_names_every_check():
+    """So tests/e2e/test_cluster.py, which builds and tests that matrix, covers the tutorial."""
+    blocks = list(blocks_of("first-node.md"))
+    (shown,) = (text for language, text, _ in blocks if language == "yaml")
+    shipped = yaml.safe_load((REPOSITORY / "matrices/kubernetes.yaml").read_text())
+    assert yaml.safe_load(shown) == shipped | {"flavors": ["kvm-kubeadm"]}
+    output = "".join(text for _, text, _ in blocks)
+    assert tuple(re.findall(r"^passed +(\S+) on ", output, re.M)) == REQUIRED_CHECKS
