@@ -17,6 +17,7 @@ from pipeline.formats.user_file.fields import (
     NotEmpty,
     Url,
     UserFileModel,
+    debian_arch_name,
     matching,
     to_lower_case,
 )
@@ -27,7 +28,6 @@ Format = Literal["file", "tar", "zip", "deb"]
 
 # The key of a hash that holds for every architecture.
 _ANY_ARCH = "any"
-_ARCH_ALIASES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 _VARIABLE = re.compile(r"\$(?:(arch|version)|\{(arch|version)\})")
 _FORMAT_BY_SUFFIX: dict[str, Format] = {
     r"\.deb": "deb",
@@ -54,7 +54,7 @@ def _parse_hashes(value: object) -> dict[str, str]:
     if not isinstance(value, dict):
         return {_ANY_ARCH: _parse_sha256(value)}
     given: dict[str, object] = value
-    hashes = {_ARCH_ALIASES.get(arch, arch): _parse_sha256(text) for arch, text in given.items()}
+    hashes = {debian_arch_name(arch): _parse_sha256(text) for arch, text in given.items()}
     if len(hashes) < len(value):
         raise ValueError("it names one architecture twice")
     return hashes

@@ -1,6 +1,7 @@
 """`init --from`, held against a model of how gardenlinux-nvidia-installer reads its file."""
 
 import json
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -15,7 +16,6 @@ from pipeline.formats.user_file.document import parse_document
 from pipeline.gardenlinux.versions_yaml.convert import import_versions
 from pipeline.host import shipped
 from pipeline.project.load import load_project
-from pipeline.project.model import Project
 from pipeline.project.plan import make_plan
 from tests.support.files import write
 
@@ -46,10 +46,10 @@ def matrix_of(text):
 @pytest.fixture(scope="module")
 def pairs_of():
     """For each pair of the imported matrix, why it is excluded."""
-    definitions = vars(load_project(shipped.MATRICES / "gardenlinux.yaml"))
+    project = load_project(shipped.MATRICES / "gardenlinux.yaml")
 
     def pairs(text):
-        plan = make_plan(Project(**definitions | {"matrix": matrix_of(text)}), Lock())
+        plan = make_plan(replace(project, matrix=matrix_of(text)), Lock())
         return {
             (p.cell.os.version, p.cell.flavor, p.cell.driver_version): p.excluded_because
             for p in plan.pairs

@@ -106,8 +106,13 @@ def _parse_module_type(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def debian_arch_name(name: str) -> str:
+    """Return Debian's name for an architecture that may be spelled as `uname` does."""
+    return {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}.get(name, name)
+
+
 def _parse_architecture(value: Any) -> str:
-    if str(value).lower() not in ("amd64", "x86_64", "x86-64"):
+    if debian_arch_name(str(value).lower()) != "amd64":
         raise ValueError(f"{value!r} cannot be built: amd64 is the only architecture for now")
     return "amd64"
 
