@@ -236,6 +236,8 @@ def test_the_task_writes_a_folder_for_each_consumer(pools, here):
 
 
 def test_a_later_run_leaves_nothing_stale_and_nothing_of_the_users_lost(pools, here):
+    named = {"schema": 1, "pools": [A100_POOL], "gardener": {"image_name": "gpu-node"}}
+    write(here, {"pools.yaml": json.dumps(named)})
     assert pools("--for", "gardener", "--for", "gpu-operator").code == 0
     folder = here / "dist/pools/gardener"
     assert (folder / "controllerregistration.yaml").exists()
