@@ -6,7 +6,6 @@ amd64:
   elf_machine: 62
   library_dir: usr/lib/x86_64-linux-gnu
   loader: usr/lib64/ld-linux-x86-64.so.2
-  oci_variant: v1
 
   efi_program: BOOTX64.EFI
   grub_efi_target: x86_64-efi

@@ -14,7 +14,6 @@ from pipeline.formats.digests import Blob, canonical_json, digest_of
 from pipeline.formats.feature_inputs import ContainerImage
 from pipeline.formats.lock import Pin, Pins
 from pipeline.formats.manifest import Digest, File
-from pipeline.host.architectures import architecture_of
 from pipeline.host.mirrors import variable_for
 from pipeline.host.workspace import Workspace
 from pipeline.steps.step import Step, StepRun
@@ -29,6 +28,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # The feature `preload` imports the archives in this folder.
 _FOLDER = "usr/lib/gpubake/preload"
+# The variants that every processor of an architecture runs: v1 of amd64, and v8 of arm64.
+_PLAIN_VARIANTS = ("", "v1", "v8")
 
 
 class _Platform(BaseModel):
@@ -42,7 +43,7 @@ class _Platform(BaseModel):
         return "/".join(filter(None, (self.os, self.architecture, self.variant)))
 
     def runs_on(self, arch: str) -> bool:
-        is_plain = self.variant in ("", architecture_of(arch).oci_variant)
+        is_plain = self.variant in _PLAIN_VARIANTS
         return (self.os, self.architecture) == ("linux", arch) and is_plain
 
 

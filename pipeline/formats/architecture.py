@@ -33,8 +33,6 @@ class Architecture(UserFileModel):
     library_dir: str
     # The dynamic loader.
     loader: str
-    # In a container image's platform, the variant that every such processor runs.
-    oci_variant: str
     # The file in /EFI/BOOT that UEFI firmware starts.
     efi_program: str
     # The formats that `grub-mkimage` writes.
