@@ -50,6 +50,11 @@ def import_busybox_image(*names):
     subprocess.run(["ctr", "-n", "k8s.io", "images", "import", "-"], input=archive, check=True)
 
 
+def sandbox_image():
+    """The key is `sandbox_image` in containerd 1.7, and `sandbox` in 2.x."""
+    return re.search(r"\bsandbox(?:_image)? = .(\S+).\n", sh("containerd config dump"))[1]
+
+
 def run_container(handler):
     with tarfile.open("/dev/disk/by-id/virtio-payload", "r:") as payload:
         payload.extract("test.zip", "/run", filter="data")
@@ -57,7 +62,7 @@ def run_container(handler):
     from pipeline.node.smoke import cri
 
     config = cri.effective_config()
-    import_busybox_image(IMAGE, config["sandboxImage"])
+    import_busybox_image(IMAGE, sandbox_image())
     time.sleep(1)  # the CRI learns of images through an event
     with cri.Container(IMAGE, [BUSYBOX, "sleep", "600"], handler=handler) as container:
         output = container.run(BUSYBOX, "cat", "/proc/1/comm")
