@@ -134,7 +134,8 @@ def test_a_node_gets_in_under_its_private_dns_name_and_is_initialized(eks, here)
             spec = {"providerID": instance.PROVIDER_ID, "taints": taints}
             return post("/api/v1/nodes", {"metadata": {"name": name}, "spec": spec}, bearer)
 
-        setup = eks.node_setup(cluster, TestPool(None, {"a": "b"}, ["ours=yes:NoSchedule"]))
+        taint = {"key": "ours", "value": "yes", "effect": "NoSchedule"}
+        setup = eks.node_setup(cluster, TestPool(None, {"a": "b"}, [taint]))
         assert cluster.node_endpoint in ask(eks, "/latest/user-data").text
         bearer = token(keys_of(eks))
         assert register(setup.name, token(RoleKeys())) == 401
