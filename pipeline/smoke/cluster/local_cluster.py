@@ -82,11 +82,16 @@ def can_join(image: Image) -> bool:
 
 @contextmanager
 def start_local_cluster(
-    programs: Programs, node: NodeSpec, folder: Path, logs: Path
+    programs: Programs,
+    node: NodeSpec,
+    folder: Path,
+    logs: Path,
+    manager: ClusterManager | None = None,
 ) -> Iterator[LocalCluster]:
     """Yield a cluster whose guest has just been switched on, and stop it all afterwards.
 
-    `folder` must be empty. `checks.wait_until_ready` waits for the node.
+    `folder` must be empty. `checks.wait_until_ready` waits for the node. Without a `manager`, the
+    image's components decide between kubeadm and EKS.
     """
     manager_folder, servers_folder, guest_folder = (
         folder / name for name in ("manager", "servers", "guest")
@@ -95,7 +100,8 @@ def start_local_cluster(
         private.mkdir(0o700)
     logs.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        manager = stack.enter_context(_manager_for(node.pool.image, manager_folder, logs))
+        if manager is None:
+            manager = stack.enter_context(_manager_for(node.pool.image, manager_folder, logs))
         control_plane = stack.enter_context(
             start_control_plane(programs, servers_folder, logs, manager.api_server_flags())
         )
