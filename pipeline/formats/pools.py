@@ -1,13 +1,23 @@
 """The pools file: a cluster's GPU worker pools."""
 
-import ipaddress
 import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.formats.catalog import CudaLevel
+from pipeline.formats.consumer_settings import (
+    AutodriverSettings,
+    ClusterApiSettings,
+    EksSettings,
+    GardenerSettings,
+    GpuOperatorSettings,
+    KarpenterSettings,
+    KopsSettings,
+    KubeadmSettings,
+)
 from pipeline.formats.kubernetes import KubernetesMinor
+from pipeline.formats.kubernetes_names import DnsLabel, DnsName, Label, LabelKey, Word
 from pipeline.formats.matrix import Flavor, OsVersion
 from pipeline.formats.mig import MAX_GPUS, Mig
 from pipeline.formats.tables import ExtraTables
@@ -16,7 +26,6 @@ from pipeline.formats.user_file.fields import (
     NotEmpty,
     RegionName,
     TextOrNumber,
-    Url,
     UserFileModel,
     check_schema_version,
     matching,
@@ -29,11 +38,6 @@ MAX_POOLS = 200
 MAX_NODES = 10_000
 MAX_TIME_SLICES = 128
 
-_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-_DOMAIN = rf"(?=[^/]{{1,253}}(/|$)){_LABEL}(\.{_LABEL})*"
-_WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-_HOST = rf"({_LABEL}(\.{_LABEL})*|\[[0-9a-f:]+\])"
-_PORT = r"([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"
 _RESERVED_DOMAINS = r"(.*\.)?(kubernetes\.io|k8s\.io|karpenter\.sh|karpenter\.k8s\.aws)|gpubake"
 _PROVIDER_SPELLINGS = {"gcp": "gce", "alicloud": "alibaba", "clusterapi": "cluster-api"}
 
@@ -54,7 +58,6 @@ def _check_label_domain(key: str) -> str:
 
 Provider = Literal["gardener", "aws", "gce", "azure", "alibaba", "cluster-api"]
 MigStrategy = Literal["none", "single", "mixed"]
-DriverObjects = Literal["per-pool", "per-version"]
 
 
 def _parse_driver_pin(text: str) -> str:
@@ -65,64 +68,12 @@ def _parse_driver_pin(text: str) -> str:
         raise ValueError(f"{text!r:.80} {error}") from None
 
 
-def _parse_network(text: str) -> str:
-    """Check a range of addresses. It needs its length, without which it would be one address."""
-    try:
-        network = ipaddress.ip_network(trim(text))
-    except ValueError:
-        network = None
-    if not network or network.num_addresses == 1:
-        raise ValueError(f"{text!r:.80} is not a range of addresses, such as 10.100.0.0/16")
-    return str(network)
-
-
-def _as_host_and_port(text: str) -> str:
-    """Turn the https address of a kubeconfig into kubeadm's form."""
-    address = text.lower().rstrip("/")
-    if not address.startswith("https://"):
-        return address
-    address = address.removeprefix("https://")
-    return address if re.search(r":[0-9]+$", address) else f"{address}:443"
-
-
-def _check_file_name(text: str) -> str:
-    """Refuse a file's content in place of its name, without repeating what may be a secret."""
-    if re.fullmatch(r"(-----BEGIN|LS0tLS1|#!).*|[a-z0-9]{6}\.[a-z0-9]{16}", text, re.DOTALL):
-        raise ValueError("this looks like a file's content; save it to a file, and name that")
-    return text
-
-
 DriverPin = Annotated[str, AfterValidator(_parse_driver_pin), TextOrNumber]
 PoolName = Annotated[
     str,
     matching(
         r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?", "a pool's name: up to 40 letters, digits and dashes"
     ),
-]
-DnsLabel = Annotated[str, matching(_LABEL, "a name of up to 63 letters, digits and dashes")]
-DnsName = Annotated[str, matching(_DOMAIN, "a name of letters, digits, dashes and dots")]
-Word = Annotated[
-    str,
-    matching(_WORD, "a word of up to 63 letters, digits, dashes, dots and underscores", tidy=str),
-]
-LabelKey = Annotated[str, matching(rf"({_DOMAIN}/)?{_WORD}", "the key of a label", tidy=str)]
-# Labels are `key=value` texts, because the keys of a YAML mapping would be read in lower case.
-Label = Annotated[
-    str, matching(rf"({_DOMAIN}/)?{_WORD}={_WORD}", "a label, such as team=ml", tidy=str)
-]
-IamName = Annotated[str, matching(r"[\w+=,.@-]{1,128}", "an IAM name (not an ARN)", tidy=str)]
-FileName = Annotated[str, AfterValidator(_check_file_name)]
-KopsVersion = Annotated[
-    str,
-    matching(
-        r"1\.[1-9][0-9](\.[0-9]{1,3}(-[a-z0-9.]{1,20})?)?",
-        "a version of kOps, such as 1.36",
-        lambda text: text.lower().removeprefix("v"),
-    ),
-    TextOrNumber,
-]
-KopsContainerd = Annotated[
-    str, matching(r"[12](\.[0-9]+){0,2}", "a containerd version, such as 2.1"), TextOrNumber
 ]
 NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES)]
 OsVersions = Annotated[Many[OsVersion], NotEmpty]
@@ -208,190 +159,6 @@ class Pool(UserFileModel):
         if self.gpus and not self.gpu:
             raise ValueError(f"{self.name} has `gpus`, which counts a `gpu`; name it too")
         return self
-
-
-class GpuOperatorSettings(UserFileModel):
-    """Settings for `pools --for gpu-operator`."""
-
-    never_blank = ("drivers",)
-
-    drivers: Annotated[DriverObjects, BeforeValidator(to_lower_case)] | None = Field(
-        None,
-        description="Write `per-pool` for one NVIDIADriver for each pool, with which a change of "
-        "driver takes one node at a time. A cluster that runs `per-version` objects must "
-        "[switch](../how-to/operate/switch-to-per-pool.md) in a set order. Default: "
-        "`per-version`, with a warning.",
-    )
-
-
-class GardenerSettings(UserFileModel):
-    """What `pools --for gardener` needs to know of your landscape."""
-
-    never_blank = ("image_name", "extension", "cloud_profile", "namespace")
-
-    image_name: DnsLabel | None = Field(
-        None,
-        description="The machine image's name. Gardener also takes it as the type of the OS "
-        "extension. Default: `gardenlinux`.",
-    )
-    extension: DnsName | None = Field(
-        None,
-        description="The ControllerDeployment of that OS extension. Default: `os-` and the "
-        "image's name.",
-    )
-    cloud_profile: DnsName = Field(
-        "aws",
-        description="The parent CloudProfile. The namespaced profile gets this name plus "
-        "`-gpubake`.",
-    )
-    namespace: DnsLabel | None = Field(None, description="The namespace of your Gardener project.")
-    capabilities: bool = Field(
-        False, description="Set it to `true` if the CloudProfile has `machineCapabilities`."
-    )
-    system_components: bool = Field(
-        False,
-        description="Whether Gardener may run its system pods, such as CoreDNS, on the GPU nodes. "
-        "Set it to `true` only if the Shoot has no other worker pool.",
-    )
-
-
-class KopsSettings(UserFileModel):
-    """What `pools --for kops` needs to know of your cluster."""
-
-    never_blank = ("version", "containerd")
-
-    version: KopsVersion | None = Field(
-        None,
-        description="The version of kOps that manages the cluster, such as `1.36`. Default: "
-        "unknown, and `pools` writes containerd's settings in a longer form that fits each one.",
-    )
-    subnets: Many[DnsName] = Field(
-        (), description="The names of the cluster's subnets. Default: the pool's zones."
-    )
-    containerd: KopsContainerd | None = Field(
-        None,
-        description="The version of containerd that kOps installs, if your cluster names one, "
-        "such as `1.7`. Default: kOps's own choice, which is 2.x from Kubernetes 1.32 on.",
-    )
-
-
-class KarpenterSettings(UserFileModel):
-    """What `pools --for karpenter` needs. Give either `role` or `instance_profile`."""
-
-    role: IamName | None = Field(None, description="The name, not the ARN, of the nodes' IAM role.")
-    instance_profile: IamName | None = Field(
-        None, description="The name, not the ARN, of the nodes' IAM instance profile."
-    )
-    join_script: str | None = Field(
-        None,
-        description="Your own script with which a node joins the cluster, by its path relative to "
-        "this file. An image with the feature `eks` or `kubeadm` needs none.",
-    )
-
-    @model_validator(mode="after")
-    def _check_one_identity(self) -> "KarpenterSettings":
-        if self.role and self.instance_profile:
-            raise ValueError("give either `role` or `instance_profile`")
-        return self
-
-
-class EksSettings(UserFileModel):
-    """What the nodes of `pools --for eks` must know. `aws eks describe-cluster` prints it all."""
-
-    endpoint: Annotated[
-        str,
-        matching(
-            rf"https://{_HOST}(:{_PORT})?",
-            "the https address of an API server",
-            lambda url: url.lower().rstrip("/"),
-        ),
-    ] = Field(description="The https address of the cluster's API server.")
-    certificate_authority: FileName = Field(
-        description="A file with the certificate of the cluster's CA, by its path relative to this "
-        "file. It may be in PEM form, or base64 of that."
-    )
-    service_cidr: Annotated[str, AfterValidator(_parse_network)] = Field(
-        description="The addresses of the cluster's Services, such as `10.100.0.0/16`."
-    )
-
-
-class KubeadmSettings(UserFileModel):
-    """What `kubeadm join` must know, for `pools --for kubeadm` and `--for karpenter`."""
-
-    never_blank = ("cloud_controller",)
-
-    endpoint: Annotated[
-        str,
-        matching(
-            rf"{_HOST}:{_PORT}",
-            "a host and a port, such as api.example.com:6443",
-            _as_host_and_port,
-        ),
-    ] = Field(description="The cluster's API server, as `HOST:PORT` or as an https address.")
-    certificate_authority: FileName | None = Field(
-        None,
-        description="A file with the certificate of the cluster's CA, by its path relative to this "
-        "file. Give this or `ca_hash`.",
-    )
-    ca_hash: Many[
-        Annotated[str, matching(r"sha256:[0-9a-f]{64}", "sha256: and 64 hexadecimal digits")]
-    ] = Field(
-        (),
-        description="The hash of the CA's public key, as `kubeadm token create "
-        "--print-join-command` prints it.",
-    )
-    token_file: FileName | None = Field(
-        None,
-        description="A file with a bootstrap token, by its path relative to this file. The output "
-        "then holds that secret. Give this or `token_script`.",
-    )
-    token_script: FileName | None = Field(
-        None,
-        description="A script that prints a bootstrap token, by its path relative to this file. "
-        "Each node runs it as root.",
-    )
-    cloud_controller: bool = Field(
-        True,
-        description="Whether the cluster runs AWS's cloud controller manager. Nodes on EC2 then "
-        "wait for it to initialize them.",
-    )
-
-    @model_validator(mode="after")
-    def _check_one_of_each(self) -> "KubeadmSettings":
-        if bool(self.certificate_authority) == bool(self.ca_hash):
-            raise ValueError("give either `certificate_authority` or `ca_hash`")
-        if bool(self.token_file) == bool(self.token_script):
-            raise ValueError("give either `token_file` or `token_script`")
-        return self
-
-
-class ClusterApiSettings(UserFileModel):
-    """What `pools --for cluster-api` needs to know of your management cluster."""
-
-    never_blank = ("namespace", "instance_profile")
-
-    namespace: DnsLabel | None = Field(
-        None, description="The namespace of the Cluster object. Default: kubectl's current one."
-    )
-    instance_profile: IamName = Field(
-        "nodes.cluster-api-provider-aws.sigs.k8s.io",
-        description="The name, not the ARN, of the nodes' IAM instance profile.",
-    )
-
-
-class AutodriverSettings(UserFileModel):
-    """For nodes that pick their own driver at boot, as with `pools --for device-plugin`."""
-
-    manifest: Url | None = Field(
-        None,
-        description="The address from which nodes fetch the published store. Default: "
-        "`--manifest`, if that is an http or https address.",
-    )
-    registry_auth_file: str | None = Field(
-        None,
-        description="A file with the `user:password` for the installers' registry, by its path "
-        "relative to this file. The output then holds that secret.",
-    )
 
 
 class PoolsFile(ExtraTables):
