@@ -6,8 +6,7 @@ from datetime import date
 
 from pipeline.audit.finding import NodeFinding
 from pipeline.audit.fleet import NodeGroup
-from pipeline.audit.node_match import NodeMatch
-from pipeline.audit.packages import Members
+from pipeline.audit.node_match import Members, NodeMatch
 from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.kubernetes import (
     Answer,

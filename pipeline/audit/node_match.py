@@ -6,7 +6,7 @@ A node does not tell its flavor, and may not tell its OS version, driver or revi
 from collections.abc import Sequence
 
 from pipeline.audit.finding import NodeFinding
-from pipeline.audit.fleet import NodeFacts
+from pipeline.audit.fleet import NodeFacts, NodeGroup
 from pipeline.audit.requested_driver import STALE_LABEL
 from pipeline.audit.stock_nodes import is_its_release, requested_tag, running_on, stock_pairs
 from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of, installers_of
@@ -236,3 +236,7 @@ class NodeMatch:
 
         best = max(map(score, flavors), default=None)
         return [flavor for flavor in sorted(flavors) if score(flavor) == best]
+
+
+# The groups of one pool, each with what it may be running.
+Members = Sequence[tuple[NodeGroup, NodeMatch]]

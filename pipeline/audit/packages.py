@@ -1,29 +1,20 @@
 """Which pools run a version of a package, and what is on offer without it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pipeline.audit.fleet import NodeGroup
-from pipeline.audit.node_match import NodeMatch
+from pipeline.audit.node_match import Members, NodeMatch
 from pipeline.audit.package_query import DRIVER_NAMES, KUBELET, PackageQuery
 from pipeline.audit.reported_versions import (
     match_kubelet,
     match_loaded_driver,
     match_replaced_runtime,
 )
-from pipeline.audit.sboms import (
-    Exposure,
-    PackageMatch,
-    Sboms,
-    similar_names,
-    worst_exposure,
-)
+from pipeline.audit.sboms import Exposure, PackageMatch, Sboms, similar_names, worst_exposure
 from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of, installers_of
 from pipeline.formats.manifest import Channel, Image, Installer, Manifest
 from pipeline.formats.versions import os_order
-
-# The groups of one pool, each with what it may be running.
-Members = Sequence[tuple[NodeGroup, NodeMatch]]
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from pipeline.audit.kubernetes import (
     newest_kubelet,
 )
 from pipeline.audit.node_auditor import NodeAuditor
-from pipeline.audit.node_match import NodeMatch
+from pipeline.audit.node_match import Members, NodeMatch
 from pipeline.audit.package_query import PackageQuery
-from pipeline.audit.packages import Members, PackageReport, package_report
+from pipeline.audit.packages import PackageReport, package_report
 from pipeline.audit.sboms import Sboms
 from pipeline.errors import InputError, suggest
 from pipeline.formats.manifest import Channel, Manifest
