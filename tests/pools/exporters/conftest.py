@@ -1,0 +1,3 @@
+from tests.support.joining import written
+
+__all__ = ["written"]
