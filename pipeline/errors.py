@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 
 from pipeline.text.plain import one_line
+from pipeline.text.secrets import without_secrets
 
 _ERRORS_SHOWN = 20
 # Starts a further line of a message or a hint. Any other line break came in with outside text,
@@ -12,13 +13,16 @@ DETAIL = "\n    "
 
 
 class GpubakeError(Exception):
-    """An error that is shown without a traceback. `hint` says what to do about it."""
+    """An error that is shown without a traceback. `hint` says what to do about it.
+
+    A message often quotes what the user typed, so it is cleared of secrets.
+    """
 
     exit_code = 1
 
     def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message)
-        self.message = message
+        self.message = without_secrets(message)
+        super().__init__(self.message)
         self.hint = hint
 
     def __str__(self) -> str:

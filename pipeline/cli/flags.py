@@ -17,6 +17,7 @@ from pipeline.errors import InputError, suggest
 from pipeline.host.files import expand_user
 from pipeline.project.load import DEFAULT_MATRIX
 from pipeline.text.plain import CURLY_QUOTES, LONG_DASHES, lookalike_in, trim
+from pipeline.text.secrets import quoted
 
 # Invoke's own flags that mean something after a task.
 _INVOKES_FLAGS = ("--debug", "--dry", "-R", "--help", "-h")
@@ -136,7 +137,7 @@ def _tidy(flag: str, value: str) -> str:
     if "-----BEGIN" in value:
         return value
     if lookalike := lookalike_in(_new_part(value)):
-        raise InputError(f"{flag} {value!r:.80} holds {lookalike}", "Type it again by hand.")
+        raise InputError(f"{flag} {quoted(value)} holds {lookalike}", "Type it again by hand.")
     return value
 
 
@@ -210,7 +211,7 @@ def _stray_word(word: str, call: TaskCall, last_flag: str) -> InputError:
         hint = "Write --matrix before a matrix."
     else:
         hint = f"Every value follows its flag. See `gpubake {call.name} --help`."
-    return InputError(f"{call.name} does not expect {word!r:.80}", hint)
+    return InputError(f"{call.name} does not expect {quoted(word)}", hint)
 
 
 def _takes_no_value(flag: str) -> InputError:

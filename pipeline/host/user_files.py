@@ -1,6 +1,8 @@
 """Reads a user's file, with a message in place of a traceback."""
 
 import io
+import os
+import re
 from pathlib import Path
 from typing import IO
 
@@ -59,7 +61,23 @@ def read_key(path: str | Path) -> tuple[str, bytes]:
     """Return a key file's name for messages, and its content with Unix line ends."""
     if "-----BEGIN" in str(path):
         raise InputError("a key was given in place of its file's name", "Save it to a file.")
-    return display_path(expand_user(path)), as_unix_text(read_bytes(expand_user(path)))
+    file = expand_user(path)
+    require_file_name(file, "a key")
+    return display_path(file), as_unix_text(read_bytes(file))
+
+
+def may_be_content(path: Path) -> bool:
+    """Whether a path may really be a key or a password, which no message should repeat."""
+    return not os.path.lexists(path) and not re.fullmatch(r"\.[A-Za-z]{1,4}", path.suffix)
+
+
+def require_file_name(path: Path, content: str) -> None:
+    """Refuse, without quoting it, a path that may be its file's `content`, such as "a key"."""
+    if may_be_content(path):
+        raise InputError(
+            f"cannot find the file that is named for {content}",
+            "Give the file's path, not its content. The name is not shown, as it may be a secret.",
+        )
 
 
 def as_unix_text(content: bytes) -> bytes:

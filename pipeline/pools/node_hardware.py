@@ -1,5 +1,6 @@
 """Reads a pools file, and works out what each pool's nodes have and offer."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -58,10 +59,17 @@ class LoadedPoolsFile:
         return self.document.error(place, message, hint)
 
     def read_beside(self, place: Place, name: str) -> str:
-        """Return the text of the file that is named at `place`, with Unix line ends."""
+        """Return the text of the file that is named at `place`, with Unix line ends.
+
+        A name that leads to no file is not quoted: it may be the token or the password itself.
+        """
+        path = self.path.parent / name
+        if not os.path.lexists(path):
+            hint = "Give the file's path, relative to this file, and not its content."
+            raise self.error(place, f"cannot find the file that `{place[-1]}` names", hint)
         try:
-            return read_text(self.path.parent / name).replace("\r\n", "\n")
-        except (InputError, ValueError) as error:
+            return read_text(path).replace("\r\n", "\n")
+        except InputError as error:
             raise self.error(place, str(error)) from None
 
     def pool_error(self, pool: Pool, key: str, message: str, hint: str = "") -> InputError:

@@ -17,7 +17,13 @@ from pipeline.formats.user_file.document import Document
 from pipeline.host import shipped
 from pipeline.host.architectures import architecture_of
 from pipeline.host.files import expand_user
-from pipeline.host.user_files import display_path, read_bytes, read_document, read_text
+from pipeline.host.user_files import (
+    display_path,
+    read_bytes,
+    read_document,
+    read_text,
+    require_file_name,
+)
 from pipeline.project.component_faults import component_faults
 from pipeline.project.consistency import find_inconsistencies
 from pipeline.project.feature_inputs import feature_archives, input_problems
@@ -166,6 +172,7 @@ def _read_certificate(document: Document, matrix: Matrix, path: Path) -> Certifi
         return None
     try:
         file = _relative_to_matrix(path, matrix.secure_boot.certificate)
+        require_file_name(file, "the certificate")
         return Certificate.parse(display_path(file), read_bytes(file))
     except InputError as error:
         hint = error.hint or "`gpubake keygen --secure-boot --to DIR` makes one."

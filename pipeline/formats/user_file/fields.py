@@ -24,6 +24,7 @@ from pipeline.errors import suggest
 from pipeline.formats.versions import OR, check_range
 from pipeline.node.gpus import MODULE_TYPES, ModuleType
 from pipeline.text.plain import trim
+from pipeline.text.secrets import quoted
 
 T = TypeVar("T")
 # The rows of images/architectures.yaml. The formats need their names as a type, and read no file.
@@ -88,7 +89,7 @@ def matching(
     def check(text: str) -> str:
         tidied = tidy(trim(text))
         if not re.fullmatch(pattern, tidied, re.ASCII):
-            raise ValueError(f"{text!r:.80} is not {description}")
+            raise ValueError(f"{quoted(text)} is not {description}")
         return tidied
 
     return AfterValidator(check)

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pipeline.text.plain import lookalike_in
+from pipeline.text.secrets import quoted
 
 # Where, what is wrong, and what to do.
 Fault = tuple[tuple[str | int, ...], str, str]
@@ -70,6 +71,8 @@ def _lookalike_hint(value: object) -> str:
 def _describe_value(value: object) -> str:
     if isinstance(value, dict):
         return "keys and values"
+    if isinstance(value, str):
+        return quoted(value, 60)
     return "a list" if isinstance(value, list) else f"{value!r:.60}"
 
 

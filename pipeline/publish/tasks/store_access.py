@@ -1,5 +1,6 @@
 """Opens a store for the tasks that read or change it."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pipeline.host.cache import Cache
 from pipeline.host.files import expand_user
 from pipeline.host.folders import open_cache
 from pipeline.host.reporter import Reporter
-from pipeline.host.user_files import read_key
+from pipeline.host.user_files import may_be_content, read_key
 from pipeline.project.opened import OpenedProject
 from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.tasks.settings import (
@@ -48,9 +49,10 @@ class StoreAccess:
         """Do the same for a task that may be urgent, whatever else is wrong with the project."""
         has_store_and_key = bool(overrides.get("to") and overrides.get("key"))
         defaults = read_defaults_despite_faults(matrix, reporter, is_optional=has_store_and_key)
-        present = tuple(file for file in defaults.public_key if expand_user(file).exists())
+        present = tuple(file for file in defaults.public_key if _exists(file))
         for file in sorted(set(defaults.public_key) - set(present)):
-            reporter.warn(f"the matrix's public key {file} is missing, and is not used")
+            name = "" if may_be_content(expand_user(file)) else f" {file}"
+            reporter.warn(f"the matrix's public key{name} is missing, and is not used")
         defaults = defaults.model_copy(update={"public_key": present})
         return cls(override_settings(defaults, overrides), open_cache(cache))
 
@@ -114,3 +116,7 @@ def _refuse_keys_inside(store: Store, key_files: Sequence[str]) -> None:
     for file in key_files:
         if expand_user(file).resolve().is_relative_to(store.identity):
             raise InputError(f"{file} is inside the store, and would be served", "Move it out.")
+
+
+def _exists(file: str) -> bool:
+    return os.path.exists(expand_user(file))  # noqa: PTH110 - Path's own raises for a long name

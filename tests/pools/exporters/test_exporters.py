@@ -164,7 +164,7 @@ def test_an_instance_group():
         ("kops", {"machine": "g2-standard-4"}, {}, "published to AWS only"),
         ("karpenter", {}, {"karpenter": None}, "aws-site joins only if.*`join_script`"),
         ("karpenter", {}, {"karpenter": {"join_script": "join.sh"}}, "the nodes' identity"),
-        ("karpenter", {}, {"karpenter": {"role": "r", "join_script": "gone"}}, "gone"),
+        ("karpenter", {}, {"karpenter": {"role": "r", "join_script": "gone"}}, "cannot find"),
         ("karpenter", {}, {"karpenter": {"role": "r", "join_script": "pools.yaml"}}, "#!/bin/sh"),
         ("karpenter", {}, {"karpenter": {"role": "r", "instance_profile": "p"}}, "either"),
         ("cluster-autoscaler", {}, {"provider": "gardener"}, "takes no tags"),

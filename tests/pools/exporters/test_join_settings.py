@@ -64,7 +64,7 @@ def test_a_bad_ca_file_is_told(written, tmp_path, content, message):
         ("eks", {"eks": EKS | {"endpoint": "abc.eks.example"}}, "not the https address"),
         ("eks", {"eks": EKS | {"service_cidr": "10.100.0.1/16"}}, "not a range"),
         ("eks", {"eks": EKS | {"service_cidr": "10.100.0.0"}}, "not a range"),
-        ("eks", {"eks": EKS | {"certificate_authority": "gone"}}, "cannot read"),
+        ("eks", {"eks": EKS | {"certificate_authority": "gone"}}, "cannot find the file"),
         ("eks", {"eks": EKS | {"certificate_authority": "LS0tLS1CRUdJTiBD"}}, "a file's content"),
         ("eks", {"eks": EKS, "cluster": None}, "Set `cluster`"),
         ("eks", {"eks": EKS, "cluster": "gpu.example.com"}, "not the name of an EKS cluster"),
