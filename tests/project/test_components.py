@@ -120,6 +120,17 @@ def test_bad_input_is_refused_when_the_matrix_is_read(here, old, new, message):
     assert message in error_of(here, (NODES + "kubernetes: 1.36\n").replace(old, new))
 
 
+@pytest.mark.parametrize("task", ["plan", "lock", "build", "update"])
+def test_a_kubernetes_that_containerd_does_not_serve_stops_every_task(gpubake, here, task):
+    matrix = "schema: 1\nflavors: [aws-eks]\ncontainerd: 2.1\nkubernetes: [1.36]\n"
+    rows = "drivers: [{version: 550, source: debian}]\nos: [{version: 13.1.0, base: debian-13}]\n"
+    (here / "matrix.yaml").write_text(f"{matrix}toolkit: 1.20.2\n{rows}")
+    run = gpubake(task)
+    assert run.code == 2
+    assert "matrix.yaml:3: containerd 2.1 does not support Kubernetes 1.36" in run.err
+    assert [path.name for path in here.iterdir()] == ["matrix.yaml"]
+
+
 def test_an_unknown_component_is_refused_at_its_line(here):
     files = {"features/node/info.yaml": "type: element\ncomponents:\n  - crictl\n  - kublet"}
     error = error_of(here, NODES, files)
