@@ -11,7 +11,6 @@ from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.kubernetes import (
     Answer,
     Judgement,
-    containerd_numbers,
     judge_skew,
     minor_in,
     replaces_containerd,
@@ -99,7 +98,7 @@ class KubernetesAuditor:
             if (own := minor_in(image.components["kubelet"])) != kubelet:
                 reason = f"it runs kubelet {kubelet}, and {image.id} has {own}"
                 finding = finding.with_reasons(reason, at_best="unknown")
-        return finding.with_warnings(*_end_of_life(node, containerd, self._today))
+        return finding.with_warnings(*self._table.end_of_life_warnings(containerd, self._today))
 
     def after_upgrade(self, finding: NodeFinding, os_version: str) -> NodeFinding:
         node = self._node
@@ -128,7 +127,8 @@ class KubernetesAuditor:
                 finding = finding.with_warnings(judgement.reason).at_best("untested")
             else:
                 finding = _with_judgement(finding, judgement)
-            finding = finding.with_warnings(*_end_of_life(node, image.containerd, self._today))
+            ended = self._table.end_of_life_warnings(image.containerd, self._today)
+            finding = finding.with_warnings(*ended)
         return finding
 
 
@@ -189,8 +189,9 @@ class KubernetesQuestion:
     def _by_reported_containerd(self, node: NodeMatch, warnings: list[str]) -> Judgement:
         """Judge a containerd that is not the manifest's. The upgrade may bring a newer one."""
         containerd = node.facts.containerd or ""
-        warnings += _end_of_life(node, containerd, self.today)
-        judgement = node.request.hardware.kubernetes.judge_containerd(containerd, self.minor)
+        table = node.request.hardware.kubernetes
+        warnings += table.end_of_life_warnings(containerd, self.today)
+        judgement = table.judge_containerd(containerd, self.minor)
         if judgement.answer != "no":
             return judgement
         reason = f"{judgement.reason}; it is not from the manifest, so check that new nodes get one"
@@ -199,7 +200,7 @@ class KubernetesQuestion:
     def _by_image(self, node: NodeMatch, image: Image, warnings: list[str]) -> Judgement:
         """Judge an image, or else the same one with another kubelet, to which the pool can move."""
         table = node.request.hardware.kubernetes
-        warnings += _end_of_life(node, image.containerd, self.today)
+        warnings += table.end_of_life_warnings(image.containerd, self.today)
         judgement = table.judge(image, self.minor)
         if judgement.answer == "yes":
             return judgement
@@ -240,20 +241,9 @@ def _with_judgement(finding: NodeFinding, judgement: Judgement) -> NodeFinding:
         return finding.with_reasons(judgement.reason, at_best="impossible")
     if judgement.answer == "unknown":
         return finding.with_warnings(judgement.reason).at_best("untested")
-    return finding
+    return finding.with_warnings(judgement.caveat) if judgement.caveat else finding
 
 
 def _image_on_offer(finding: NodeFinding) -> list[Image]:
     built = finding.built_pair
     return [built.image] if built and built.image else []
-
-
-def _end_of_life(node: NodeMatch, containerd: str, today: date) -> list[str]:
-    """Return a warning if containerd's series has ended, or if that is not known."""
-    series = ".".join(map(str, containerd_numbers(containerd)[:2]))
-    if not series:
-        return []
-    day = node.request.hardware.kubernetes.end_of_life(containerd)
-    if day is None:
-        return [f"the end of life of containerd {series} is unknown; see `extra_containerd`"]
-    return [f"containerd {series} reached its end of life on {day}"] if day <= today else []

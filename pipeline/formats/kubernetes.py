@@ -123,6 +123,16 @@ class KubernetesTable(UserFileModel):
         days = {numbers_of(row.series): row.end_of_life for row in self.containerd}
         return days.get(containerd_numbers(containerd)[:2])
 
+    def end_of_life_warnings(self, containerd: str, today: date) -> list[str]:
+        """Return a warning if containerd's series has ended, or if that is not known."""
+        series = _dotted(containerd_numbers(containerd)[:2])
+        if not series:
+            return []
+        day = self.end_of_life(containerd)
+        if day is None:
+            return [f"the end of life of containerd {series} is unknown; see `extra_containerd`"]
+        return [f"containerd {series} reached its end of life on {day}"] if day <= today else []
+
     def judge_containerd(self, containerd: str, minor: str) -> Judgement:
         """Whether a containerd supports the kubelets of a minor version.
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cache, partial
 
 from pipeline.errors import GpubakeError, InputError, raise_all
 from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of
+from pipeline.formats.kubernetes import replaces_containerd
 from pipeline.formats.manifest import Channel, Manifest
 from pipeline.formats.oci_repository import OciRepository
 from pipeline.formats.pools import MigStrategy, Pool, PoolsFile, Provider
@@ -192,11 +194,7 @@ def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
         for judgement in _image_needs(cluster.file, cluster.requirements).judgements(image):
             if judgement.answer == "unknown":
                 yield f"flavor {flavor} {judgement.reason}"
-        if "kubelet" in image.components and cluster.join_method and not cluster.file.kubernetes:
-            yield (
-                f"{image.id} has kubelet {image.components['kubelet']}: set `kubernetes` to have "
-                "it checked against the cluster's version"
-            )
+    yield from _kubernetes_warnings(cluster, pool)
     if AUTODRIVER in names_in(flavor) and not cluster.requirements.picks_at_boot:
         yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
     if pool.pin and pool.pin != pool.pool.driver:
@@ -205,6 +203,27 @@ def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
         yield (
             f"no accelerator label is set: the autoscaler would wait for ever for {GPU_RESOURCE}, "
             "which these nodes do not offer. It may buy a spare node while one starts"
+        )
+
+
+def _kubernetes_warnings(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
+    """Warn of a containerd that has ended, and of what the choice was not held to."""
+    image = pool.built_pair.image
+    if not image or replaces_containerd(image.flavor):
+        return
+    table, version = cluster.hardware.kubernetes, cluster.file.kubernetes
+    yield from table.end_of_life_warnings(image.containerd, datetime.now(UTC).date())
+    if version:
+        for earlier in images_of(pool.choice.earlier):
+            judgement = table.judge(earlier, version)
+            if judgement.answer == "no":
+                yield f"do not go back to {earlier.id}: {judgement.reason}"
+    elif cluster.join_method:
+        kubelet = image.components.get("kubelet")
+        program = f"kubelet {kubelet}" if kubelet else f"containerd {image.containerd}"
+        yield (
+            f"{image.id} has {program}: set `kubernetes` to have it checked against the cluster's "
+            "version"
         )
 
 

@@ -75,7 +75,7 @@ def cluster_caveats(built: BuiltPair) -> Iterator[str]:
 
 
 def _kubernetes_caveats(built: BuiltPair, request: NodeRequirements) -> Iterator[str]:
-    """Warn if it is unknown whether the image serves the cluster's version."""
+    """Warn if it is unknown, or only inferred, that the image serves the cluster's version."""
     # kOps installs a containerd and a kubelet that suit the cluster.
     if not request.kubernetes or replaces_containerd(built.pair.flavor):
         return
@@ -84,6 +84,8 @@ def _kubernetes_caveats(built: BuiltPair, request: NodeRequirements) -> Iterator
         subject = built.image.id if built.image else f"stock {built.pair.os_version}"
         question = f"whether {subject} serves Kubernetes {request.kubernetes}"
         yield f"{question} is unknown: {judgement.reason}"
+    elif judgement.caveat:
+        yield judgement.caveat
 
 
 def driver_root_caveat(built: BuiltPair) -> str | None:

@@ -76,6 +76,15 @@ def test_a_node_s_containerd_is_held_to_its_kubelet(kubelet, containerd, status,
     assert reason in found[1]
 
 
+def test_support_that_is_only_inferred_is_a_warning():
+    warning = "containerd 2.3.4 is taken to support Kubernetes 1.34"
+    now = audited(running("1.34", "2.3.4", os_version="13.3.0"), strict=True)
+    after = audited(running("1.34"), upgrade_to="13.3.0", strict=True)
+    for report, (pool,) in ((now, now.pools), (after, after.upgrade.pools)):
+        assert report.ok
+        assert any(warning in text for text in pool.groups[0].warnings)
+
+
 def test_a_user_s_row_makes_a_new_version_known():
     tables = ExtraTables(extra_kubernetes=[{"kubernetes": "1.37", "containerd": "2.3.0"}])
     assert told(audited(running("1.37", "2.3.4"), tables=tables))[0] == "covered"

@@ -10,6 +10,7 @@ from pipeline.pools.cluster import UnservedError
 from tests.support.clusters import (
     EKS,
     KUBEADM,
+    REGISTRY,
     T4_POOL,
     Output,
     cluster_files,
@@ -158,13 +159,14 @@ def test_the_newest_kubelet_that_serves_the_cluster_is_taken(written, order, kub
     flavors = " ".join(order(["aws-eks-k8s133", "aws-eks-k8s134"]))
     output = written("eks", flavors, eks=EKS, kubernetes=kubernetes)
     assert flavor_in(output) == f"aws-eks-k8s{kubelet}"
-    assert "Kubernetes" not in output.warnings
+    assert "serves Kubernetes" not in output.warnings
 
 
 def test_without_the_clusters_version(written):
     with pytest.raises(InputError, match="aws-eks-k8s133, aws-eks-k8s134\n  Set `kubernetes`"):
         written("eks", "aws-eks-k8s133 aws-eks-k8s134", eks=EKS, flavor="aws-eks")
     assert "set `kubernetes` to have it" in written("eks", "aws-eks-k8s134", eks=EKS).warnings
+    assert "has containerd 1.7.24: set `kubernetes`" in written("karpenter", "aws-site").warnings
 
 
 @pytest.mark.parametrize(
@@ -186,6 +188,29 @@ def test_an_unknown_version_is_a_warning(written):
     assert "serves Kubernetes 1.60 is unknown" in output.warnings
 
 
+@pytest.mark.parametrize("minor", ["1.33", "1.34", "1.35", "1.36"])
+@pytest.mark.parametrize("flavor", ["aws-gardener", "aws-eks-k8s1{}"])
+def test_support_that_is_only_inferred_is_a_warning(written, flavor, minor):
+    flavor = flavor.format(minor[2:])
+    release = Release(registry=REGISTRY).built("13.3.0", NEW, flavor=flavor)
+    release.image("13.3.0", flavor, containerd="2.3.0")
+    manifest = manifest_with(release=release)
+    warnings = written("gpu-operator", manifest, kubernetes=minor).warnings
+    assert (f"2.3.0 is taken to support Kubernetes {minor}" in warnings) == (minor != "1.36")
+
+    row = {"kubernetes": minor, "containerd": "2.3.0"}
+    vouched = written("gpu-operator", manifest, kubernetes=minor, extra_kubernetes=[row])
+    assert "is taken to" not in vouched.warnings
+
+
+@pytest.mark.parametrize(("day", "has_ended"), [("2020-01-01", True), ("2999-01-01", False)])
+def test_a_containerd_past_its_end_is_a_warning_unless_kops_replaces_it(written, day, has_ended):
+    rows = {"extra_containerd": [{"series": "1.7", "end_of_life": day}]}
+    warning = "containerd 1.7 reached its end of life"
+    assert (warning in written("gardener", "aws-gardener", **rows).warnings) == has_ended
+    assert warning not in written("kops", "aws-kops", **rows).warnings
+
+
 def test_an_upgrade_may_leave_a_kubelet_that_the_cluster_has_outgrown(written):
     release = Release().built("13.1.0", NEW, flavor="aws-kubeadm-k8s133")
     release.built("13.3.0", NEW, flavor="aws-kubeadm-k8s134")
@@ -193,6 +218,7 @@ def test_an_upgrade_may_leave_a_kubelet_that_the_cluster_has_outgrown(written):
     output = written("cluster-api", manifest, kubernetes="1.34", os=["13.1.0", "13.3.0"])
     assert flavor_in(output) == "aws-kubeadm-k8s134"
     assert list(output.nodes["infer"]["earlier_installers"]) == ["13.1.0"]
+    assert "do not go back to gpu-node-aws-kubeadm-k8s133-amd64-13.1.0" in output.warnings
 
 
 def test_resolve_takes_a_kubernetes_version(gpubake, here):

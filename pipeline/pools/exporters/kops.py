@@ -74,10 +74,29 @@ def _refuse_garden_linux(cluster: Cluster) -> None:
 def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
     if not cluster.file.kops.version:
         yield "", "set `kops.version`: before kOps 1.35, nodes lack packages and do not join"
+    if doubt := _containerd_doubt(cluster):
+        yield "", doubt
     for pool in cluster.pools:
         system = pool.built_pair.installer.os_tag
         if system not in _KNOWN_SYSTEMS:
             yield pool.name, f"it is not known whether kOps's nodeup runs on {system}"
+
+
+def _containerd_doubt(cluster: Cluster) -> str | None:
+    """Say what is not known of the containerd that kOps will install."""
+    kops, kubernetes = cluster.file.kops, cluster.file.kubernetes
+    if kops.containerd and kubernetes:
+        judgement = cluster.hardware.kubernetes.judge_containerd(kops.containerd, kubernetes)
+        if judgement.answer == "unknown":
+            return f"`kops.containerd` may not suit the cluster: {judgement.reason}"
+        return judgement.caveat
+    has_only_new_names = kops.version and numbers_of(kops.version) >= _FIRST_KOPS_WITH_NEW_NAMES
+    if has_only_new_names and not kops.containerd and not kubernetes:
+        return (
+            "set `kubernetes`: before 1.32, kOps installs containerd 1, which would ignore these "
+            "settings and have no nvidia handler"
+        )
+    return None
 
 
 def _instance_group(

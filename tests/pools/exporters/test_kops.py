@@ -124,6 +124,22 @@ def test_only_a_missing_version_is_warned_of():
     assert "kops.version" not in Output("kops", T4_POOL, kops={"version": "1.35"}).warnings
 
 
+@pytest.mark.parametrize(
+    ("kops", "kubernetes", "warning"),
+    [
+        ({"containerd": "1.7"}, "1.34", "supports Kubernetes 1.34 only from 1.7.28 on"),
+        ({"containerd": "2.3"}, "1.34", "is taken to support Kubernetes 1.34"),
+        ({"version": "1.36"}, None, "set `kubernetes`: before 1.32, kOps installs containerd 1"),
+        ({"containerd": "2.3"}, "1.36", None),
+        ({"version": "1.36"}, "1.36", None),
+        ({"version": "1.35"}, None, None),
+    ],
+)
+def test_a_doubt_about_kops_s_containerd_is_a_warning(kops, kubernetes, warning):
+    warnings = Output("kops", T4_POOL, kops=kops, kubernetes=kubernetes).warnings
+    assert warning in warnings if warning else "containerd" not in warnings
+
+
 def test_a_system_that_nodeup_does_not_know():
     def written_for(os_tag):
         release = Release().built("13.3.0", NEW, flavor="aws-kops")
