@@ -11,6 +11,8 @@ from pipeline.pools.exporters.files import ConsumerFiles, Object, yaml_file
 
 # The EKS API has its own spelling of a taint's effect.
 _EFFECTS = {"NoSchedule": "NO_SCHEDULE"}
+# Kubernetes allows this for the part after the slash, and EKS for the whole key.
+_MAX_LABEL_KEY = 63
 
 
 def export(cluster: Cluster) -> ConsumerFiles:
@@ -22,6 +24,9 @@ def export(cluster: Cluster) -> ConsumerFiles:
         for pool in cluster.pools
         if not pool.pool.max
     )
+    if len(cluster.file.accelerator_label or "") > _MAX_LABEL_KEY:
+        message = f"EKS takes a label's key of up to {_MAX_LABEL_KEY} characters, with its domain"
+        raise cluster.pools_file.error(("accelerator_label",), message, "Shorten it.")
     region = amis.region_of(cluster)
     files = {
         f"nodegroup-{pool.name}.yaml": yaml_file(
@@ -51,7 +56,10 @@ def _template(
                 "Type": "AWS::EC2::LaunchTemplate",
                 "Properties": {"LaunchTemplateData": _launch_template(cluster, pool, region, eks)},
             },
-            "NodeGroup": {"Type": "AWS::EKS::Nodegroup", "Properties": _node_group(pool, eks)},
+            "NodeGroup": {
+                "Type": "AWS::EKS::Nodegroup",
+                "Properties": _node_group(cluster, pool, eks),
+            },
         },
     }
 
@@ -75,7 +83,7 @@ def _launch_template(
     }
 
 
-def _node_group(pool: ResolvedPool, eks: user_data.EksCluster) -> Object:
+def _node_group(cluster: Cluster, pool: ResolvedPool, eks: user_data.EksCluster) -> Object:
     taint = labels.TAINT
     return {
         "ClusterName": eks.name,
@@ -94,12 +102,24 @@ def _node_group(pool: ResolvedPool, eks: user_data.EksCluster) -> Object:
         },
         "UpdateConfig": {"MaxUnavailable": 1},
         # From these three the cluster autoscaler learns what a node of an empty group would be.
-        "Labels": dict(pool.labels),
+        "Labels": _group_labels(cluster, pool),
         "Taints": [
             {"Key": taint["key"], "Value": taint["value"], "Effect": _EFFECTS[taint["effect"]]}
         ],
         "Tags": autoscaler.aws_resource_tags(pool),
     }
+
+
+def _group_labels(cluster: Cluster, pool: ResolvedPool) -> dict[str, str]:
+    """Return the labels for the node group. Nodes get all of theirs from the user data.
+
+    CloudFormation may refuse to change a group's labels together with its launch template, as a
+    new driver would. So the driver's label stays only where an NVIDIADriver may select it: to take
+    it from a group takes it from the running nodes too.
+    """
+    if cluster.file.gpu_operator.drivers != "per-pool":
+        return dict(pool.labels)
+    return {key: value for key, value in pool.labels.items() if key != labels.DRIVER}
 
 
 def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:

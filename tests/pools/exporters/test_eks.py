@@ -71,6 +71,29 @@ def test_a_managed_node_group_gets_the_whole_node_config(written, tmp_path):
     assert list(group["Tags"].values()) == ["2"]
 
 
+def test_a_new_driver_and_image_change_only_the_launch_template(written):
+    old_pool = T4_POOL | {"driver": "535", "os": "13.2.0"}
+    old_launch, old_group = resources_of(written("eks", old_pool, eks=EKS))
+    launch, group = resources_of(written("eks", eks=EKS))
+    assert group == old_group
+    assert "gpubake/driver=535" in old_launch["UserData"]["Fn::Base64"]
+    assert "gpubake/driver=550" in launch["UserData"]["Fn::Base64"]
+
+
+@pytest.mark.parametrize("settings", [None, {"drivers": "per-version"}])
+def test_the_group_keeps_a_label_that_selects_the_driver(written, settings):
+    _, group = resources_of(written("eks", eks=EKS, gpu_operator=settings))
+    assert "gpubake/driver" in group["Labels"]
+
+
+def test_a_label_that_is_too_long_for_eks_is_refused(written):
+    limit = get_session().get_service_model("eks").shape_for("labelKey").metadata["max"]
+    key = "example.com/".ljust(limit, "a")
+    assert key in resources_of(written("eks", eks=EKS, accelerator_label=key))[1]["Labels"]
+    with pytest.raises(InputError, match=f"up to {limit} characters"):
+        written("eks", eks=EKS, accelerator_label=f"{key}a")
+
+
 def test_the_node_group_is_one_that_aws_s_apis_take(written):
     """CloudFormation passes these properties on, to EKS with their first letters in lower case."""
 
