@@ -244,3 +244,10 @@ def test_an_unquoted_version_keeps_its_zero_and_a_refusal_writes_nothing(gpubake
     assert "pools.yaml:2: " in done.err
     assert "does not serve Kubernetes 1.30" in done.err
     assert not (here / "dist").exists()
+
+
+@pytest.mark.parametrize("consumers", ["gardener", "eks", "gardener gpu-operator"])
+def test_a_manager_that_relabels_running_nodes_warns_also_by_itself(written, consumers):
+    warning = "stops their installers at once"
+    assert written(consumers, SHIPPED, eks=EKS, gpu_operator=None).warnings.count(warning) == 1
+    assert warning not in written(consumers, SHIPPED, eks=EKS).warnings

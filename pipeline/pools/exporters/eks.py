@@ -6,7 +6,14 @@ from pipeline.clouds.aws.constants import ROOT_DEVICE
 from pipeline.errors import raise_all
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters import amis, autodriver, autoscaler, control_plane, user_data
+from pipeline.pools.exporters import (
+    amis,
+    autodriver,
+    autoscaler,
+    control_plane,
+    gpu_operator,
+    user_data,
+)
 from pipeline.pools.exporters.files import ConsumerFiles, Object, yaml_file
 
 # The EKS API has its own spelling of a taint's effect.
@@ -126,3 +133,4 @@ def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
     for pool in cluster.pools:
         if pool.pool.zones:
             yield pool.name, "a node group runs where its subnets are: pass only those in `zones`"
+    yield from gpu_operator.per_version_warnings(cluster)

@@ -11,7 +11,7 @@ from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.formats.versions import numbers_of, os_order, suite_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters import amis, garden_linux
+from pipeline.pools.exporters import amis, garden_linux, gpu_operator
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
 from pipeline.pools.node_hardware import GPU_RESOURCE
 
@@ -87,7 +87,7 @@ def _for_stock_nodes(cluster: Cluster) -> ConsumerFiles:
         f"no CloudProfile is written for stock nodes: yours must list {name} {versions}. Publish "
         "the installers of a later version before one of these expires"
     )
-    warnings = [("", text), *_zone_warnings(cluster)]
+    warnings = [("", text), *_zone_warnings(cluster), *gpu_operator.per_version_warnings(cluster)]
     return ConsumerFiles({"shoot.part.yaml": _shoot(cluster, name)}, warnings)
 
 
@@ -280,6 +280,7 @@ def _warnings(
                 f"to Gardener {version} comes before {suite_of(version)}; name it in the Shoot",
             )
     yield from _zone_warnings(cluster)
+    yield from gpu_operator.per_version_warnings(cluster)
 
 
 def _constraint_warnings(cluster: Cluster, images: Sequence[Image]) -> Iterator[tuple[str, str]]:

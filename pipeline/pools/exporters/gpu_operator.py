@@ -60,9 +60,14 @@ def export(cluster: Cluster) -> ConsumerFiles:
     ]
     if cluster.source.manifest.serial is None:
         warnings.append(("", f"the manifest is not published: {repository} may lack its tags"))
-    if cluster.file.gpu_operator.drivers is None:
-        warnings.append(("", _PER_VERSION_WARNING))
-    return ConsumerFiles(files, warnings)
+    return ConsumerFiles(files, [*warnings, *per_version_warnings(cluster)])
+
+
+def per_version_warnings(cluster: Cluster) -> list[tuple[str, str]]:
+    """Warn that a changed label stops installers. The managers that relabel nodes repeat this."""
+    if cluster.file.gpu_operator.drivers or cluster.requirements.picks_at_boot:
+        return []
+    return [("", _PER_VERSION_WARNING)]
 
 
 def _drivers_file(cluster: Cluster, repository: OciRepository) -> str:
