@@ -22,6 +22,8 @@ PROGRAM_OF: dict[JoinMethod, str] = {"eks": "nodeadm", "kubeadm": "kubeadm", "sc
 # gpubake's features of these names always bring the component `kubelet`. In an image without it,
 # such a name is that of a user's own feature.
 _WITH_KUBELET = ("eks", "kubeadm", "kubelet")
+# The features for the cluster managers that install a kubelet themselves.
+_FOR_ANOTHER_KUBELET = ("gardener", "kops")
 
 
 def join_methods(file: PoolsFile, possible: Sequence[JoinMethod]) -> tuple[JoinMethod, ...]:
@@ -55,6 +57,9 @@ def judge_join(image: Image, methods: Sequence[JoinMethod]) -> Judgement:
 def judge_feature(image: Image, feature: str) -> Judgement:
     """Whether the image has a shipped feature. The reason follows the flavor's name."""
     if feature in names_in(image.flavor):
+        if feature in _FOR_ANOTHER_KUBELET and image.has_kubelet:
+            reason = f"has a kubelet, and {feature} installs another"
+            return Judgement("unknown", f"{reason}: it is not known whether such nodes join")
         return Judgement("yes", f"has the {feature} feature")
     if own_features(image):
         return Judgement("unknown", f"must include the {feature} feature, and does not name it")

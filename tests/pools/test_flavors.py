@@ -251,3 +251,10 @@ def test_a_manager_that_relabels_running_nodes_warns_also_by_itself(written, con
     warning = "stops their installers at once"
     assert written(consumers, SHIPPED, eks=EKS, gpu_operator=None).warnings.count(warning) == 1
     assert warning not in written(consumers, SHIPPED, eks=EKS).warnings
+
+
+@pytest.mark.parametrize("manager", ["gardener", "kops"])
+def test_an_image_with_a_kubelet_is_in_doubt_where_the_manager_brings_one(written, manager):
+    warning = f"has a kubelet, and {manager} installs another"
+    assert warning in written(manager, f"aws-{manager}-kubeadm-k8s134").warnings
+    assert warning not in written(manager, f"aws-{manager}").warnings
