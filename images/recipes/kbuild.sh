@@ -17,6 +17,9 @@ done
 # All that decides what conftest finds, beside the kernel and its compiler.
 conftest_key=$(cat conftest.sh Kbuild Makefile ./*.mk | sha256sum)
 
+# make would otherwise ask the compiler about its options again for each probe.
+printf '%s\n' '' 'NV_CONFTEST_CFLAGS := $(NV_CONFTEST_CFLAGS)' >>Kbuild
+
 # By descriptor, since make before 4.4 knows no named jobserver.
 exec 8<>/jobserver 9<>/jobserver
 export MAKEFLAGS='-j --jobserver-auth=8,9'

@@ -7,7 +7,12 @@ if [ "$(tar --extract --to-stdout --file /in/conftest.tar ./key)" = "$conftest_k
     tar --extract --no-same-owner --file /in/conftest.tar -C conftest
     find conftest -exec touch --date="$(date --iso-8601=ns)" {} +
 fi
-make_modules
+
+mkdir /work/bin /work/precompiled
+for compiler in /usr/bin/*gcc /usr/bin/*gcc-[0-9]*; do
+    install /recipes/cc.sh "/work/bin/${compiler##*/}"
+done
+PATH=/work/bin:$PATH make_modules
 
 for module in nvidia*.ko; do
     # NVIDIA's licence forbids altering its binaries, and that includes the proprietary object.
