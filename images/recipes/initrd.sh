@@ -30,8 +30,11 @@ in_target bash -euo pipefail -O nullglob -c '
         awk "/^insmod/ { print \$2 }" | sort -u | while read -r module; do
             install -D --mode=644 "$module" ".$module"
         done
-    install -D --mode=644 -t ".$modules" "$modules"/modules.{builtin,builtin.modinfo,order}
-    depmod --basedir . "$GPUBAKE_KERNEL"'
+    install -D --mode=644 -t ".$modules" "$modules"/modules.{builtin,builtin.modinfo,order}'
+
+# The initrd as a whole is packed with zstd, which a kernel unpacks far faster than xz.
+find "$initrd" -name '*.ko.xz' -exec xz --decompress {} +
+in_target depmod --basedir /builder-initrd "$GPUBAKE_KERNEL"
 
 for feature in ${BUILDER_FEATURES//,/ }; do
     extra=/builder/features/$feature/initrd.include
