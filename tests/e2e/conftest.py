@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(items):
 
 def _group_of(item):
     """A group stays on one worker, so what takes long is set up once. Builds share the cache."""
-    for fixture in ("debian", "smoked"):
+    for fixture in ("debian", "smoked", "kubernetes"):
         if fixture in item.fixturenames:
             return fixture
     return item.path.stem if item.get_closest_marker("full") else "quickstart"
@@ -54,5 +54,13 @@ def smoked(quickstart, shared_cache):
 def debian(tmp_path_factory, shared_cache):
     matrix = (shipped.MATRICES / "debian.yaml").read_text()
     built = build(tmp_path_factory.mktemp("debian"), shared_cache, {"matrix.yaml": matrix})
+    assert built.code == 0, built.output
+    return built
+
+
+@pytest.fixture(scope="session")
+def kubernetes(tmp_path_factory, shared_cache):
+    matrix = (shipped.MATRICES / "kubernetes.yaml").read_text()
+    built = build(tmp_path_factory.mktemp("kubernetes"), shared_cache, {"matrix.yaml": matrix})
     assert built.code == 0, built.output
     return built

@@ -4,32 +4,20 @@ import pytest
 
 from pipeline.smoke.cluster.evidence import REQUIRED_CHECKS
 from tests.support.builds import build, gpubake
-from tests.support.files import REPOSITORY
 
-pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.xdist_group("kubernetes")]
-
-MATRIX = (REPOSITORY / "matrices/kubernetes.yaml").read_text()
-
-
-@pytest.fixture(scope="module")
-def locked(shared_cache, tmp_path_factory):
-    """The matrix and its lock. Resolving the components takes long, so the tests share it."""
-    done = build(
-        tmp_path_factory.mktemp("lock"), shared_cache, {"matrix.yaml": MATRIX}, task="lock"
-    )
-    assert done.code == 0, done.output
-    return done.inputs()
+pytestmark = [pytest.mark.full, pytest.mark.vm]
 
 
 def smoke(folder, cache):
     return gpubake(folder, "smoke", "--on", "cluster", "--cache", cache)
 
 
-def with_a_feature(locked, folder, cache, files):
+def with_a_feature(kubernetes, folder, cache, files):
     """Build the kubeadm image with these files added, test it, and return its evidence."""
-    inputs = locked | {f"features/site/file.include/{name}": text for name, text in files.items()}
+    inputs = kubernetes.inputs()
+    inputs |= {f"features/site/file.include/{name}": text for name, text in files.items()}
     inputs["features/site/info.yaml"] = "type: element"
-    inputs["matrix.yaml"] = MATRIX.replace("[kvm-kubeadm, aws-eks]", "[kvm-kubeadm-site]")
+    inputs["matrix.yaml"] = inputs["matrix.yaml"].replace("kubeadm, aws-eks]", "kubeadm-site]")
     assert build(folder, cache, inputs, task="lock").code == 0
     built = build(folder, cache)
     assert built.code == 0, built.output
@@ -40,10 +28,8 @@ def with_a_feature(locked, folder, cache, files):
     return evidence
 
 
-def test_the_kubeadm_and_the_eks_image_join(locked, shared_cache, tmp_path):
-    built = build(tmp_path, shared_cache, locked)
-    assert built.code == 0, built.output
-    smoked = smoke(tmp_path, shared_cache)
+def test_the_kubeadm_and_the_eks_image_join(kubernetes, shared_cache):
+    smoked = smoke(kubernetes.folder, shared_cache)
     assert smoked.code == 0, smoked.output
 
     details = {}
@@ -58,21 +44,21 @@ def test_the_kubeadm_and_the_eks_image_join(locked, shared_cache, tmp_path):
         details[pair["flavor"].rpartition("-")[0]] = seen["ready"]
     assert "AWS was not there" in details["aws-eks"]
     assert "AWS" not in details["kvm-kubeadm"]
-    assert smoke(tmp_path, shared_cache).steps == []
+    assert smoke(kubernetes.folder, shared_cache).steps == []
 
 
-def test_a_node_that_does_not_forward_packets_fails(locked, shared_cache, tmp_path):
+def test_a_node_that_does_not_forward_packets_fails(kubernetes, shared_cache, tmp_path):
     files = {"etc/sysctl.d/99-site.conf": "net.ipv4.ip_forward = 0\n"}
-    evidence = with_a_feature(locked, tmp_path, shared_cache, files)
+    evidence = with_a_feature(kubernetes, tmp_path, shared_cache, files)
     assert evidence["reason"].startswith("ready: no Node smoke has registered")
     assert "ip_forward" in evidence["reason"]
 
 
-def test_a_handler_that_cannot_run_fails(locked, shared_cache, tmp_path):
+def test_a_handler_that_cannot_run_fails(kubernetes, shared_cache, tmp_path):
     handler = '[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.nvidia-cdi.options]'
     drop_in = f'version = 3\n{handler}\nBinaryName = "/usr/bin/absent"\nSystemdCgroup = true\n'
     evidence = with_a_feature(
-        locked, tmp_path, shared_cache, {"etc/containerd/conf.d/99.toml": drop_in}
+        kubernetes, tmp_path, shared_cache, {"etc/containerd/conf.d/99.toml": drop_in}
     )
     assert [c["name"] for c in evidence["checks"] if c["result"] == "failed"] == ["handlers"]
     assert "/usr/bin/absent" in evidence["reason"]

@@ -19,6 +19,8 @@ ANSWER(nvmlDeviceGetUUID, (void *device, char *text),
        copy(text, "GPU-00000000-0000-0000-0000-000000000001"))
 ANSWER(nvmlDeviceGetIndex, (void *device, unsigned *index), *index = 0)
 ANSWER(nvmlDeviceGetMinorNumber, (void *device, unsigned *minor), *minor = 0)
+ANSWER(nvmlDeviceGetCudaComputeCapability, (void *device, int *major, int *minor),
+       *major = 7; *minor = 5)
 ANSWER(nvmlDeviceGetMaxMigDeviceCount, (void *device, unsigned *count), *count = 0)
 ANSWER(nvmlDeviceIsMigDeviceHandle, (void *device, unsigned *is), *is = 0)
 /* busId comes after the legacy id and five numbers. */

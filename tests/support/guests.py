@@ -47,11 +47,15 @@ def run_instead_of_the_test(name):
 @dataclass
 class SimulatedGpu:
     """`files` go on top of the real installer, and `fabric_files` give it the fabric's daemons.
-    `plug_in` is a command for the guest, and takes the parameters of fake_pci.c."""
+
+    Only the open modules are simulated. `open_only_files` make the installer offer no others.
+    `plug_in` is a command for the guest, and takes the parameters of fake_pci.c.
+    """
 
     files: dict[str, bytes]
     plug_in: str
     fabric_files: dict[str, bytes]
+    open_only_files: dict[str, bytes]
 
 
 def simulated_gpu(built, cache, folder):
@@ -71,13 +75,15 @@ def simulated_gpu(built, cache, folder):
             env={"KERNEL": kernel.release, "DRIVER_VERSION": installer["driver"]},
         ).run(["bash", "/source/build.sh"])
     description = "usr/share/gpubake/installer.json"
-    with_fabric = json.loads((real / description).read_text())
-    with_fabric["fabric"] = ["fabricmanager", "nvlsm"]
+    facts = json.loads((real / description).read_text())
+    with_fabric = facts | {"fabric": ["fabricmanager", "nvlsm"]}
+    open_only = facts | {"module_types": ["open"]}
     module = base64.b64encode((out / "fake_pci.ko").read_bytes()).decode()
     return SimulatedGpu(
         _files_in(out / "layer"),
         f"echo {module} | base64 -d >/run/pci.ko && insmod /run/pci.ko",
         _files_in(out / "fabric") | {description: json.dumps(with_fabric).encode()},
+        {description: json.dumps(open_only).encode()},
     )
 
 
