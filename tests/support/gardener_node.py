@@ -1,0 +1,182 @@
+"""A guest that joins a control plane as the worker of a Shoot does.
+
+The node agent, its init script and both OperatingSystemConfigs are Gardener's own. The OS extension
+and `ShootManager` are stand-ins.
+"""
+
+import secrets
+import tarfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline.formats import oci
+from pipeline.formats.built_pairs import built_pairs
+from pipeline.formats.digests import Blob
+from pipeline.host.files import sha256_of_file
+from pipeline.project.output_dir import OutputDir
+from pipeline.smoke.cluster import images, network
+from pipeline.smoke.cluster.api import cluster_role_binding
+from pipeline.smoke.cluster.local_cluster import NodeSpec, start_local_cluster
+from pipeline.smoke.cluster.manager import NodeSetup, TestPool
+from pipeline.smoke.vm.qemu import HOST_NAME
+from tests.support import control_plane, gardener, tools
+from tests.support.guests import accelerator_for
+
+_MACHINE = "shoot-machine-1"
+_REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+_NOT_READY_TAINT = "node.gardener.cloud/critical-components-not-ready"
+_CONFLICT = 409
+
+
+def garden_linux_extension(provision, reconcile):
+    """A stand-in for an OS extension: return the user data, and the status of `reconcile`.
+
+    It does what actuator.go of gardener-extension-os-gardenlinux does after release 0.47, for an
+    image that has a config.toml, at a first boot and without in-place updates.
+    """
+    drop_ins = "/etc/systemd/system/containerd.service.d"
+    start = (
+        "[Service]\nExecStart=\nExecStart=/usr/bin/containerd --config=/etc/containerd/config.toml"
+    )
+    lines = [
+        "#!/bin/bash",
+        f"mkdir -p {drop_ins}",
+        f"echo '{start}' > {drop_ins}/11-exec_config.conf",
+        gardener.commands_that_write(provision),
+        "echo nfsd >> /etc/modules",
+        "modprobe nfsd",
+        "nslookup $(hostname) || systemctl restart systemd-networkd",
+        "systemctl daemon-reload",
+        "systemctl enable containerd && systemctl restart containerd",
+    ]
+    for name in (unit["name"] for unit in provision["spec"]["units"]):
+        lines.append(f"systemctl enable {name} && systemctl restart --no-block {name}")
+    limits = "[Service]\nLimitMEMLOCK=67108864\nLimitNOFILE=1048576"
+    unit = {"name": "containerd.service", "dropIns": [{"name": "override.conf", "content": limits}]}
+    return "\n".join(lines) + "\n", {"extensionUnits": [unit]}
+
+
+class ShootManager:
+    """A `ClusterManager` in place of Gardener's machine controller and resource manager."""
+
+    def __init__(self, worker, output_dir, installer, os_extension):
+        self._worker = worker
+        self._output_dir = output_dir
+        self._installer = installer
+        self._os_extension = os_extension
+        # `node_setup` sets these: an image with a shell, and the Secret that the agent watches.
+        self.workload = None
+        self.config_secret = None
+
+    def api_server_flags(self):
+        return {}
+
+    def node_setup(self, cluster, pool):
+        self.workload = images.push_workload(cluster, self._output_dir, self._installer)
+        kubelet = cluster.programs.kubernetes / "kubelet"
+        version = cluster.api.request("GET", "/version").json()["gitVersion"]
+        configs = gardener.pool_configs(
+            self._worker,
+            {
+                "gardener-node-agent": _push_program(cluster, gardener.node_agent()),
+                "hyperkube": _push_program(cluster, kubelet),
+                # It sleeps, which is all that a sandbox has to do.
+                "pause-container": self.workload,
+            },
+            cluster.folder,
+            kubernetes=version.removeprefix("v").partition("-")[0],
+            api_server=cluster.node_endpoint,
+            authority=cluster.authority.certificate_pem,
+            cluster_dns=network.DNS_SERVICE_ADDRESS,
+        )
+        user_data, status = self._os_extension(configs.provision, configs.reconcile)
+        self.config_secret = cluster.api.apply(configs.secret(status))
+        # In a Shoot, a webhook of the resource manager decides what an agent may do.
+        agents = cluster_role_binding("node-agents", "cluster-admin", "gardener.cloud:node-agents")
+        for binding in (*configs.bindings, agents):
+            cluster.api.apply(binding)
+        user_data = user_data.replace("<<BOOTSTRAP_TOKEN>>", _new_bootstrap_token(cluster.api))
+        return NodeSetup(HOST_NAME, user_data.replace("<<MACHINE_NAME>>", _MACHINE))
+
+    def tend(self, cluster):
+        _approve_certificates(cluster.api)
+        _let_pods_on(cluster.api)
+
+
+@contextmanager
+def gardener_cluster(build, worker, folder, os_extension=garden_linux_extension):
+    """Yield a LocalCluster whose guest has just been switched on, from the build's first image.
+
+    `worker` is an entry of a Shoot's workers. The logs are in `logs` of the folder.
+    """
+    output_dir = OutputDir(build.dist)
+    built = built_pairs(output_dir.built_manifest())[0]
+    disk = build.dist / built.disk.file
+    pool = TestPool(built.disk, worker["labels"], worker["taints"])
+    node = NodeSpec(pool, disk, accelerator_for(disk), _cni_plugins())
+    manager = ShootManager(worker, output_dir, built.installer, os_extension)
+    programs = control_plane.programs()
+    with start_local_cluster(programs, node, folder, folder / "logs", manager) as cluster:
+        yield cluster
+
+
+def _cni_plugins():
+    """The image has none, since a Shoot's network brings its own."""
+    programs = Path(tools.debian("containernetworking-plugins")["PATH"].partition(":")[0])
+    names = ("bridge", "host-local", "loopback")
+    return {f"/opt/cni/bin/{name}": programs.parent / "lib/cni" / name for name in names}
+
+
+def _push_program(cluster, program):
+    """Push an image with only this program, at its top. Return the image's full name."""
+    # Not compressed: unpacking would take an emulated guest longer than the download.
+    archive = cluster.folder / f"{program.name}.tar"
+    with tarfile.open(archive, "w", dereference=True) as tar:
+        tar.add(program, program.name)
+    blob = Blob(sha256=sha256_of_file(archive), size=archive.stat().st_size)
+    layers = [oci.Layer(blob, blob.sha256, program.name, oci.PLAIN_LAYER_TYPE)]
+    config = oci.image_config("amd64", layers, {})
+    config_file = archive.with_suffix(".json")
+    config_file.write_bytes(config)
+    blobs = {blob: archive, Blob.of(config): config_file}
+    return images.push_image(cluster, program.name, "1", oci.image_manifest(config, layers), blobs)
+
+
+def _new_bootstrap_token(api):
+    token_id, token_secret = secrets.token_hex(3), secrets.token_hex(8)
+    api.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": f"bootstrap-token-{token_id}", "namespace": "kube-system"},
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "token-id": token_id,
+                "token-secret": token_secret,
+                "usage-bootstrap-authentication": "true",
+            },
+        }
+    )
+    return f"{token_id}.{token_secret}"
+
+
+def _approve_certificates(api):
+    """Approve the agent's and the kubelet's serving one. Kubernetes does the kubelet's other."""
+    signers = ("kubernetes.io/kube-apiserver-client", "kubernetes.io/kubelet-serving")
+    for request in api.list(_REQUESTS):
+        if request["spec"]["signerName"] in signers and not request["status"].get("conditions"):
+            approved = {"type": "Approved", "status": "True", "reason": "AutoApproved"}
+            path = f"{_REQUESTS}/{request['metadata']['name']}/approval"
+            api.patch(path, {"status": {"conditions": [approved]}})
+
+
+def _let_pods_on(api):
+    """Gardener's kubelet registers with a taint, which waits for pods that this cluster lacks."""
+    path = f"/api/v1/nodes/{HOST_NAME}"
+    if not (node := api.get(path)):
+        return
+    taints = node["spec"].get("taints", [])
+    node["spec"]["taints"] = [taint for taint in taints if taint["key"] != _NOT_READY_TAINT]
+    if node["spec"]["taints"] != taints:
+        # If another controller has changed the node meanwhile, the next call tries again.
+        api.request("PUT", path, json=node, allow=_CONFLICT)
