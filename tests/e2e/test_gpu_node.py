@@ -41,11 +41,8 @@ def replace_pods(node, selector):
 
 
 def test_node_feature_discovery_reads_the_node_and_its_image(node):
-    def labels_with_a_gpu():
-        labels = node.cluster.node()["metadata"]["labels"]
-        return "nvidia.com/gpu.present" in labels and labels
-
-    labels = node.wait_for(labels_with_a_gpu, "label for the GPU")
+    labels = node.cluster.node()["metadata"]["labels"]
+    assert labels["feature.node.kubernetes.io/pci-10de.present"] == "true"
     pool = pool_of(node)
     assert pool["labels"].items() <= labels.items()
     assert labels["gpubake/os-version"] == pool["os_version"]

@@ -157,9 +157,15 @@ def gpu_node(built, cache, folder):
         checks.wait_until_ready(cluster)
         cluster.guest.output_of(gpu.plug_in)
         serve_operands(cluster, dist, simulated.installer)
-        plane.api.patch(f"/api/v1/nodes/{cluster.setup.name}", {"metadata": {"labels": _LEFT_OUT}})
         operator = stack.enter_context(gpu_operator(plane, project, cluster.setup.name))
-        yield GpuNode(cluster, operator, workload)
+        node = GpuNode(cluster, operator, workload)
+        # Until it knows of the GPU, the operator takes these labels off again.
+        node.wait_for(
+            lambda: "nvidia.com/gpu.present" in cluster.node()["metadata"]["labels"],
+            "label for the GPU",
+        )
+        operator.label(cluster.setup.name, _LEFT_OUT)
+        yield node
 
 
 def _run_pools(built, project, registry):
