@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pipeline.cli.tasks import develop
+from pipeline.host.tasks.test import worker_count
 from tests.support.files import REPOSITORY, write
 
 GIB = 1 << 30
@@ -47,7 +47,7 @@ def test_a_shard_that_does_not_exist_is_refused(gpubake, monkeypatch, shard):
     ("processors", "memory", "workers"), [(2, 24 * GIB, 2), (16, 16 * GIB, 5), (4, 2 * GIB, 1)]
 )
 def test_workers_follow_the_processors_as_far_as_memory_allows(processors, memory, workers):
-    assert develop.worker_count(processors, memory) == workers
+    assert worker_count(processors, memory) == workers
 
 
 def run_pytest(folder, *flags):

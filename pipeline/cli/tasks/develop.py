@@ -1,8 +1,6 @@
 """The tasks that only a checkout has."""
 
-import os
 import re
-import sys
 from importlib import import_module
 
 from invoke.context import Context
@@ -11,10 +9,8 @@ from pipeline.cli.declare import refuse_dry, task
 from pipeline.cli.output import TERMINAL
 from pipeline.errors import InputError
 from pipeline.host import shipped
+from pipeline.host.tasks.test import run_tests
 from pipeline.project.opened import open_project
-
-# A guest has 2 GiB, and QEMU and the test's own process take some more.
-_MEMORY_PER_WORKER = 3 << 30
 
 
 def test(
@@ -22,35 +18,7 @@ def test(
 ) -> None:
     """Run the tests, with a real build and boot."""
     refuse_dry(context)
-    if fast and full:
-        raise InputError("pass --fast or --full, not both")
-    if full:
-        markers = ""
-    elif fast:
-        markers = "not real and not slow"
-    else:
-        markers = "not full"
-    arguments = ["-m", markers, "-k", only]
-    if shard:
-        _check_shard(shard)
-        arguments.append(f"--shard={shard}")
-    if not only:
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        workers = worker_count(len(os.sched_getaffinity(0)), memory)
-        arguments += [f"--numprocesses={workers}", "--dist=loadgroup"]
-    os.chdir(shipped.ROOT)
-    os.execv(sys.executable, [sys.executable, "-m", "pytest", *arguments])
-
-
-def worker_count(processors: int, memory_bytes: int) -> int:
-    """One test process for each processor, as long as each has the memory to boot a guest."""
-    return max(1, min(processors, memory_bytes // _MEMORY_PER_WORKER))
-
-
-def _check_shard(text: str) -> None:
-    match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
-        raise InputError(f"--shard takes K/N with K from 1 to N, such as 2/6, not {text!r:.40}")
+    run_tests(fast=fast, full=full, only=only, shard=shard)
 
 
 def bench(
