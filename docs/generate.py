@@ -15,6 +15,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pipeline.cli.help import TASK_GROUPS
 from pipeline.cli.tasks import help_by_task
 from pipeline.formats import manifest, matrix, pools
+from pipeline.formats.extension.provider_config import GpuConfig, NodeConfig
+from pipeline.formats.extension.settings import ExtensionSettings
 
 COMMAND = ".venv/bin/python -m docs.generate"
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -67,6 +69,8 @@ def generated_files() -> dict[str, str]:
         "cli.md": {"groups": TASK_GROUPS, "tasks": help_by_task},
         "matrix-file.md": {"sections": sections_of(schemas["matrix"])},
         "pools-file.md": {"sections": sections_of(schemas["pools"])},
+        "extension-settings.md": {"sections": sections_of(ExtensionSettings.model_json_schema())},
+        "provider-config.md": {"sections": _provider_config_sections()},
     }
     templates = Environment(
         loader=FileSystemLoader(REPOSITORY / "docs/templates"),
@@ -95,6 +99,13 @@ def sections_of(schema: Schema) -> list[Section]:
     return sections
 
 
+def _provider_config_sections() -> list[Section]:
+    of_image = NodeConfig.model_json_schema()
+    places = ["spec.provider.workers[].machine.image.providerConfig"]
+    image = Section("Machine image", of_image["description"], places, _keys_of(of_image))
+    return [*sections_of(GpuConfig.model_json_schema()), image]
+
+
 def _properties(model: Schema) -> list[tuple[str, Schema]]:
     """Pydantic lists the inherited `extra_*` keys first. Few files need them, so they go last."""
     return sorted(model["properties"].items(), key=lambda item: item[0].startswith("extra_"))
@@ -110,7 +121,7 @@ def _nested_models(value: Schema, place: str, models: Schema) -> Iterator[tuple[
             yield from _nested_models(child, f"{place}.{name}" if place else name, models)
     elif "items" in value:
         yield from _nested_models(value["items"], f"{place}[]", models)
-    elif "additionalProperties" in value:
+    elif isinstance(value.get("additionalProperties"), dict):
         yield from _nested_models(value["additionalProperties"], f"{place}.NAME", models)
     for choice in value.get("anyOf", ()):
         yield from _nested_models(choice, place, models)
@@ -155,6 +166,8 @@ def _type_of(value: Schema) -> str:
     if value["type"] == "array":
         entry = _type_of(value["items"])
         return entry if entry == "text or list" else f"list of {entry}"
+    if value.get("additionalProperties") is True:
+        return "Kubernetes object"
     if value["type"] == "object":
         return f"map of {_type_of(value['additionalProperties'])}"
     if value.get("format") == "date":

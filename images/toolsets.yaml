@@ -34,6 +34,9 @@ boot_signing: [bash, coreutils, dash, mtools, systemd-boot-efi, systemd-ukify]
 # The servers of `smoke --on cluster`, beside Kubernetes' own. They run on the host.
 test_cluster: [docker-registry, etcd-server]
 
+# The Gardener extension's image, beside its Python libraries.
+extension: [base-files, ca-certificates, libstdc++6, netbase, python3]
+
 # For `toolkit_source: packages`. What they depend on, every image has.
 toolkit_packages:
   repository: {archive: nvidia-toolkit, suite: ./}

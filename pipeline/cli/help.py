@@ -11,6 +11,7 @@ TASK_GROUPS = {
     "Test": ("smoke", "sweep"),
     "Release": ("keygen", "publish", "promote", "verify", "mirror", "report"),
     "Use in a cluster": ("resolve", "pools", "audit"),
+    "Serve a Gardener landscape": ("extension-build", "extension-run"),
     "Maintain": ("update", "withdraw", "prune", "repair", "cache"),
     "Work on gpubake itself": ("test", "bench"),
 }
@@ -34,6 +35,7 @@ SHARED_FLAGS = {
     "registry": "REPOSITORY: Where the installer images are. Default: as the manifest says.",
     "runner": "RUNNER: Where the task runs: native (on this host) or docker (in a container). "
     "Default: $GPUBAKE_RUNNER, else native.",
+    "settings": "FILE: The Gardener extension's settings. Default: extension.yaml.",
     "shard": "SHARD: Only this part of the work, as `plan --github` names it.",
 }
 

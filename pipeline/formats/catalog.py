@@ -296,6 +296,7 @@ class Toolsets(UserFileModel):
     fabric_libraries: Many[Package]
     boot_signing: Many[Package]
     test_cluster: Many[Package]
+    extension: Many[Package]
     toolkit_packages: ToolkitPackages
     guest: GuestSettings
 

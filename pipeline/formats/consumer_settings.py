@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.formats.kubernetes_names import DNS_LABEL, DnsLabel, DnsName
+from pipeline.formats.naming import EXTENSION_TYPE
 from pipeline.formats.user_file.fields import (
     Many,
     TextOrNumber,
@@ -82,7 +83,7 @@ class GpuOperatorSettings(UserFileModel):
 class GardenerSettings(UserFileModel):
     """What `pools --for gardener` needs to know of your landscape."""
 
-    never_blank = ("image_name", "extension", "cloud_profile", "namespace")
+    never_blank = ("image_name", "extension", "cloud_profile", "shoot", "namespace")
 
     image_name: DnsLabel | None = Field(
         None,
@@ -91,13 +92,19 @@ class GardenerSettings(UserFileModel):
     )
     extension: DnsName | None = Field(
         None,
-        description="The ControllerDeployment of that OS extension. Default: `os-` and the "
-        "image's name.",
+        description="Write `gpubake` if your landscape has [gpubake's extension]"
+        "(../how-to/clusters/gardener-extension.md). Any other name is the ControllerDeployment "
+        "of an OS extension of your own. Default: `os-` and the image's name.",
     )
     cloud_profile: DnsName = Field(
         "aws",
         description="The parent CloudProfile. The namespaced profile gets this name plus "
         "`-gpubake`.",
+    )
+    shoot: DnsLabel | None = Field(
+        None,
+        description="The Shoot's name. It is added to that of the namespaced profile, so that each "
+        "Shoot of a project has its own.",
     )
     namespace: DnsLabel | None = Field(None, description="The namespace of your Gardener project.")
     capabilities: bool = Field(
@@ -108,6 +115,10 @@ class GardenerSettings(UserFileModel):
         description="Whether Gardener may run its system pods, such as CoreDNS, on the GPU nodes. "
         "Set it to `true` only if the Shoot has no other worker pool.",
     )
+
+    @property
+    def has_gpubakes_extension(self) -> bool:
+        return self.extension == EXTENSION_TYPE
 
 
 class KopsSettings(UserFileModel):

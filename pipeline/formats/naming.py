@@ -34,6 +34,8 @@ def os_tag(os_id: str, version_id: str | None) -> str:
 # The ID in its os-release, and how the tags of its installers end.
 GARDEN_LINUX = "gardenlinux"
 GARDEN_LINUX_TAG = os_tag(GARDEN_LINUX, None)
+# What a Shoot calls gpubake's Gardener extension.
+EXTENSION_TYPE = "gpubake"
 
 
 def guest_id(kernel_release: str, kernel_digest: str) -> str:

@@ -15,6 +15,7 @@ from pipeline.errors import HostError, InputError, raise_all
 from pipeline.formats.catalog import Runfiles
 from pipeline.formats.lock import Lock, Pins, describe_first_fault
 from pipeline.formats.matrix import DriverRow, OsRow
+from pipeline.formats.user_file.fields import DEFAULT_ARCH
 from pipeline.host.files import plain_alias
 from pipeline.host.progress import activity
 from pipeline.host.user_files import display_path
@@ -41,6 +42,12 @@ def refresh_lock(project: Project, previous: Lock, workspace: Workspace) -> Lock
     """Return a lock for the project, resolving only the sections that are missing or stale."""
     with open_apt(workspace) as (apt, now):
         return SectionResolver(project, previous, workspace, apt, now).run()
+
+
+def refresh_extension_lock(project: Project, previous: Lock, workspace: Workspace) -> Lock:
+    """Return a lock with only what the Gardener extension's image is made from."""
+    with open_apt(workspace) as (apt, now):
+        return SectionResolver(project, previous, workspace, apt, now).run_for_extension()
 
 
 @contextmanager
@@ -87,6 +94,17 @@ class SectionResolver:
             for row, flavor in product(project.matrix.os, project.image_flavors):
                 self._add_os_row(row, flavor, arch)
             self._add_drivers(arch)
+        return self._as_lock()
+
+    def run_for_extension(self) -> Lock:
+        project, arch = self.project, DEFAULT_ARCH
+        request = lock_requests.tools_request(project, arch)
+        self._add_section(request, partial(self._resolve_tools, project.tool_packages(arch), arch))
+        request = lock_requests.extension_request(project, arch)
+        self._add_section(request, partial(self._resolve_tools, project.toolsets.extension, arch))
+        return self._as_lock()
+
+    def _as_lock(self) -> Lock:
         try:
             return Lock.model_validate(self.groups)
         except ValidationError as invalid:

@@ -57,6 +57,8 @@ class ConsumerRequirements:
     own_image: bool = False
     # Whether the GPU Operator serves the GPUs.
     operator: bool = False
+    # Whether the Gardener extension chooses the drivers, so that no label may name one.
+    extension: bool = False
     # Whether one of them makes the nodes, so that the flavor ends up in its files.
     makes_nodes: bool = False
     # The ways in which that one can make a node join, if it brings no kubelet.
@@ -120,6 +122,11 @@ class Cluster:
     @property
     def file(self) -> PoolsFile:
         return self.pools_file.file
+
+    @property
+    def nodes(self) -> list[NodeHardware]:
+        """The hardware of each pool's nodes."""
+        return [pool.node_hardware for pool in self.pools]
 
     @property
     def is_stock(self) -> bool:
@@ -320,7 +327,7 @@ def _resolved_pool(
     provider = _provider_of(file, requirements, node)
     resources = node.resources(strategy)
     node_labels = {labels.POOL: node.pool.name}
-    if not requirements.picks_at_boot:
+    if not requirements.picks_at_boot and not requirements.extension:
         node_labels[labels.DRIVER] = choice.resolution.built_pair.installer.version
     accelerator_label = file.accelerator_label
     if not accelerator_label and provider:
@@ -350,12 +357,5 @@ def _refuse_mixing(pools_file: LoadedPoolsFile, pools: Sequence[ResolvedPool]) -
 
 def _too_new_profiles(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
     """Yield an error for each MIG profile that the pool's driver branch does not have yet."""
-    branch = int(pool.built_pair.driver.branch)
-    node = pool.node_hardware
-    for profile in sorted({profile for layout in node.layouts for profile in layout}):
-        first = node.gpus[0].mig_profiles[profile].first_branch or 0
-        if branch < first:
-            message = f"profile {profile} needs branch {first} or later, and the pool gets {branch}"
-            yield pools_file.pool_error(
-                pool.pool, "mig", message, "Take another profile or driver."
-            )
+    for message in pool.node_hardware.profiles_missing_from(pool.built_pair.driver.branch):
+        yield pools_file.pool_error(pool.pool, "mig", message, "Take another profile or driver.")

@@ -18,6 +18,7 @@ from pipeline.pools.exporters import (
     device_plugin,
     eks,
     gardener,
+    gardener_extension,
     gpu_operator,
     karpenter,
     kops,
@@ -106,11 +107,6 @@ def consumers_from(given: Sequence[str]) -> list[str]:
                 f"{other} and {name} would both {CONSUMERS[name].role}",
                 "One run describes one cluster. Give each its own run and --out.",
             )
-    if {"gardener", "device-plugin"} <= set(names):
-        raise InputError(
-            "Gardener writes all of a node's user data, and device-plugin needs some of its own",
-            "Use --for gpu-operator with Gardener.",
-        )
     return names
 
 
@@ -119,6 +115,8 @@ def configure(
 ) -> Configuration:
     """Make each named consumer's files. The pools are resolved once, so that all of them agree."""
     requirements = _combine([CONSUMERS[name].requirements for name in names])
+    if "gardener" in names:
+        requirements = gardener_extension.requirements_with(pools_file, requirements)
     cluster = plan_cluster(pools_file, source, requirements)
 
     shared_files = common_files(cluster)

@@ -117,6 +117,13 @@ class NodeHardware:
         asks_by_profile = (self.pool.resource or "").startswith(_MIG_RESOURCE)
         return len(profiles) > 1 or has_whole_gpu or asks_by_profile
 
+    def profiles_missing_from(self, branch: str) -> Iterator[str]:
+        """Say which of its MIG profiles a driver branch does not have yet."""
+        for profile in sorted({profile for layout in self.layouts for profile in layout}):
+            first = self.gpus[0].mig_profiles[profile].first_branch or 0
+            if int(branch) < first:
+                yield f"profile {profile} needs branch {first} or later, and the pool gets {branch}"
+
     def devices(self, strategy: MigStrategy) -> Mapping[str, int]:
         """Count its devices by resource name, before time slicing."""
         counts: Counter[str] = Counter()

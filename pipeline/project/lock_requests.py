@@ -72,6 +72,13 @@ def cluster_tools_request(project: Project, arch: str) -> SectionRequest:
     return SectionRequest("tools", f"cluster/{arch}", arch, request)
 
 
+def extension_request(project: Project, arch: str) -> SectionRequest:
+    """Ask for the packages of the Gardener extension's image."""
+    repositories = project.bases[project.toolsets.base].repositories
+    request = _request_fields(repositories, packages=project.toolsets.extension)
+    return SectionRequest("tools", f"extension/{arch}", arch, request)
+
+
 def os_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionRequest:
     """Ask which kernel an OS version gets."""
     kernel_flavor = project.kernel_flavor(row, flavor)

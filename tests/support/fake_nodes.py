@@ -12,7 +12,7 @@ import requests
 from pipeline.smoke.cluster.api import ApiClient, ApiError
 from tests.support import gpu_stack
 from tests.support.files import REPOSITORY, write
-from tests.support.gpu_operator import NAMESPACE, in_sandbox
+from tests.support.gpu_operator import in_sandbox
 
 DEBIAN = 'PRETTY_NAME="Debian GNU/Linux 13 (trixie)"\nVERSION_ID="13"\nID=debian\n'
 GARDEN_LINUX = 'ID=gardenlinux\nNAME="Garden Linux"\nGARDENLINUX_VERSION=1877.23\n'
@@ -62,7 +62,7 @@ def add_gpu_node(cluster, name, pool, os_release=DEBIAN):
     }
     environment = {
         "NODE_NAME": name,
-        "KUBERNETES_NAMESPACE": NAMESPACE,
+        "KUBERNETES_NAMESPACE": cluster.namespace,
         "GPUBAKE_NAME": "node",
         "GPUBAKE_TOOLKIT": "1.20.2",
         "BUILDER_VERSION": pool["os_version"],

@@ -1,4 +1,4 @@
-"""Gardener's node agent, and what gardenlet makes for a worker pool, compiled from source."""
+"""Gardener's own programs and code, compiled from source, and its CustomResourceDefinitions."""
 
 import json
 import subprocess
@@ -19,16 +19,45 @@ def _programs():
         # The name of the agent's configuration file holds the version, so both programs need it.
         version = tools.run_go("list", "-m", "-f", "{{.Version}}", _GARDENER, cwd=_MODULE).strip()
         flags = f"-ldflags=-s -w -X k8s.io/component-base/version.gitVersion={version}"
-        agent = f"{_GARDENER}/cmd/gardener-node-agent"
-        tools.run_go("build", flags, "-o", folder, ".", agent, cwd=_MODULE)
+        tools.run_go("build", flags, "-o", folder, ".", "tool", cwd=_MODULE)
 
-    sources = [(_MODULE / name).read_text() for name in ("go.mod", "go.sum", "main.go")]
-    return tools.once(sources, make)
+    return tools.once([path.read_text() for path in sorted(_MODULE.iterdir())], make)
+
+
+@cache
+def seed_crds():
+    """The files with the CustomResourceDefinitions that an extension meets. Nothing is compiled."""
+    found = tools.run_go("mod", "download", "-json", _GARDENER, cwd=_MODULE)
+    folder = Path(json.loads(found)["Dir"]) / "example/seed-crds"
+    kinds = ("clusters", "extensions", "operatingsystemconfigs", "workers")
+    names = [f"extensions.gardener.cloud_{kind}" for kind in kinds]
+    names.append("resources.gardener.cloud_managedresources")
+    return [folder / f"10-crd-{name}.yaml" for name in names]
 
 
 def node_agent():
     """The path of gardener-node-agent."""
     return _programs() / "gardener-node-agent"
+
+
+def resource_manager():
+    """The path of gardener-resource-manager."""
+    return _programs() / "gardener-resource-manager"
+
+
+def faults_of(content):
+    """What Gardener's validation says of an object."""
+    return _call("faults", content)
+
+
+def why_unready(extension):
+    """Why gardenlet would go on waiting for an Extension object, or an empty text."""
+    return _call("unready", extension)
+
+
+def maintained(pools):
+    """The OS version to which maintenance would move each pool now, or an empty text."""
+    return _call("maintained", pools)
 
 
 def _call(function, argument, environment=None):

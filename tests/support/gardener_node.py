@@ -1,7 +1,7 @@
 """A guest that joins a control plane as the worker of a Shoot does.
 
-The node agent, its init script and both OperatingSystemConfigs are Gardener's own. The OS extension
-and `ShootManager` are stand-ins.
+The node agent, its init script and both OperatingSystemConfigs are Gardener's own. `ShootManager`
+and the Garden Linux extension are stand-ins.
 """
 
 import secrets
@@ -19,7 +19,7 @@ from pipeline.smoke.cluster.api import cluster_role_binding
 from pipeline.smoke.cluster.local_cluster import NodeSpec, start_local_cluster
 from pipeline.smoke.cluster.manager import NodeSetup, TestPool
 from pipeline.smoke.vm.qemu import HOST_NAME
-from tests.support import control_plane, gardener, tools
+from tests.support import control_plane, gardener, seed, tools
 from tests.support.guests import accelerator_for
 
 _MACHINE = "shoot-machine-1"
@@ -28,7 +28,7 @@ _NOT_READY_TAINT = "node.gardener.cloud/critical-components-not-ready"
 _CONFLICT = 409
 
 
-def garden_linux_extension(provision, reconcile):
+def garden_linux_extension(cluster, provision, reconcile):
     """A stand-in for an OS extension: return the user data, and the status of `reconcile`.
 
     It does what actuator.go of gardener-extension-os-gardenlinux does after release 0.47, for an
@@ -56,11 +56,28 @@ def garden_linux_extension(provision, reconcile):
     return "\n".join(lines) + "\n", {"extensionUnits": [unit]}
 
 
+def gpubakes_extension(cluster, provision, reconcile):
+    """As `garden_linux_extension`, by the real process. The control plane is its seed too."""
+    seed.define_gardeners_kinds(cluster)
+    landscape = seed.Landscape(cluster.folder / "landscape")
+    shoot = seed.SeedShoot(cluster.api)
+    with seed.run_extension(landscape, seed.account_for(cluster, landscape)):
+        paths = [
+            shoot.ask(kind=each["kind"], name=each["metadata"]["name"], **each["spec"])
+            for each in (provision, reconcile)
+        ]
+        provisioned, reconciled = map(shoot.wait_until_ready, paths)
+    assert gardener.faults_of(provisioned) == gardener.faults_of(reconciled) == []
+    user_data = shoot.secret(provisioned["status"]["cloudConfig"]["secretRef"]["name"])
+    return user_data["cloud_config"].decode(), reconciled["status"]
+
+
 class ShootManager:
     """A `ClusterManager` in place of Gardener's machine controller and resource manager."""
 
     def __init__(self, worker, output_dir, installer, os_extension):
         self._worker = worker
+        self.image_name = worker["machine"]["image"]["name"]
         self._output_dir = output_dir
         self._installer = installer
         self._os_extension = os_extension
@@ -89,7 +106,7 @@ class ShootManager:
             authority=cluster.authority.certificate_pem,
             cluster_dns=network.DNS_SERVICE_ADDRESS,
         )
-        user_data, status = self._os_extension(configs.provision, configs.reconcile)
+        user_data, status = self._os_extension(cluster, configs.provision, configs.reconcile)
         self.config_secret = cluster.api.apply(configs.secret(status))
         # In a Shoot, a webhook of the resource manager decides what an agent may do.
         agents = cluster_role_binding("node-agents", "cluster-admin", "gardener.cloud:node-agents")
@@ -104,7 +121,7 @@ class ShootManager:
 
 
 @contextmanager
-def gardener_cluster(build, worker, folder, os_extension=garden_linux_extension):
+def gardener_cluster(build, worker, folder, os_extension):
     """Yield a LocalCluster whose guest has just been switched on, from the build's first image.
 
     `worker` is an entry of a Shoot's workers. The logs are in `logs` of the folder.

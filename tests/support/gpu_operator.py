@@ -51,7 +51,8 @@ def in_sandbox(command, environment, mounts):
 class OperatorCluster:
     """A control plane, and the project folder in which a user would type commands."""
 
-    def __init__(self, plane, project):
+    def __init__(self, plane, project, namespace=NAMESPACE):
+        self.namespace = namespace
         self.plane = plane
         self.api = plane.api
         self.project = project
@@ -73,7 +74,7 @@ class OperatorCluster:
 
     def kubeconfig_of(self, account):
         """A file with which a program has the rights of one of the chart's service accounts."""
-        path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"
+        path = f"/api/v1/namespaces/{self.namespace}/serviceaccounts/{account}/token"
         request = {"spec": {"expirationSeconds": 24 * 3600}}
         token = self.api.request("POST", path, json=request).json()["status"]["token"]
         file = self.plane.folder / f"{account}.kubeconfig"
@@ -82,7 +83,7 @@ class OperatorCluster:
 
     def nfd_configuration(self, part):
         """The file that the chart gives NFD's `master` or `worker`."""
-        found = self.api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{NFD}-{part}-conf")
+        found = self.api.get(f"/api/v1/namespaces/{self.namespace}/configmaps/{NFD}-{part}-conf")
         file = self.plane.folder / f"nfd-{part}.conf"
         file.write_text(found["data"][file.name])
         return file
@@ -96,7 +97,7 @@ class OperatorCluster:
     def installers(self, node):
         """The driver pods that are bound to a node."""
         return self.api.list(
-            PODS,
+            f"/api/v1/namespaces/{self.namespace}/pods",
             labelSelector="app.kubernetes.io/component=nvidia-driver",
             fieldSelector=f"spec.nodeName={node}",
         )
@@ -122,19 +123,27 @@ def gpu_operator(plane, project, system_node):
     cluster = OperatorCluster(plane, project)
     install = command_in("clusters/gpu-operator.md", "helm upgrade")
     cluster.shell(install.replace("nvidia/gpu-operator", f"'{gpu_stack.chart()}'"))
+    with operator_processes(cluster, system_node):
+        yield cluster
+
+
+@contextmanager
+def operator_processes(cluster, system_node):
+    """Run the operator and NFD's master in place of the pods of their Deployments."""
+    plane = cluster.plane
     commands = {"gpu-operator": _operator(cluster), "nfd-master": _master(cluster, system_node)}
     with ExitStack() as stack:
         for name, command in commands.items():
             server = process.background(command, log=plane.logs / f"{name}.log", cwd=plane.folder)
             plane.servers[name] = stack.enter_context(server)
-        yield cluster
+        yield
 
 
 def _operator(cluster):
-    deployment = cluster.api.get(f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/gpu-operator")
-    pod = deployment["spec"]["template"]["spec"]
+    path = f"/apis/apps/v1/namespaces/{cluster.namespace}/deployments/gpu-operator"
+    pod = cluster.api.get(path)["spec"]["template"]["spec"]
     environment = {entry["name"]: entry.get("value", "") for entry in pod["containers"][0]["env"]}
-    environment |= {"OPERATOR_NAMESPACE": NAMESPACE, "KUBECONFIG": "/kubeconfig"}
+    environment |= {"OPERATOR_NAMESPACE": cluster.namespace, "KUBECONFIG": "/kubeconfig"}
     source = gpu_stack.source(gpu_stack.OPERATOR)
     folders = (*(source / "assets").iterdir(), source / "manifests")
     mounts = {f"/opt/gpu-operator/{folder.name}": folder for folder in folders}
@@ -155,4 +164,6 @@ def _master(cluster, node):
     }
     # It would serve its metrics on every address. It goes on without them if the port is invalid.
     command = ["/nfd-master", "-kubeconfig=/kubeconfig", "-config=/config", "-port=-1"]
-    return in_sandbox(command, {"KUBERNETES_NAMESPACE": NAMESPACE, "NODE_NAME": node}, mounts)
+    return in_sandbox(
+        command, {"KUBERNETES_NAMESPACE": cluster.namespace, "NODE_NAME": node}, mounts
+    )

@@ -25,12 +25,13 @@ def export(cluster: Cluster) -> ConsumerFiles:
     files = {
         "values.yaml": yaml_file("Helm values for NVIDIA's device plugin.", _values(cluster)),
         "runtimeclass.yaml": yaml_file("To apply before the chart.", runtime_class),
-        **{
-            f"user-data-{pool.name}.cfg": autodriver.user_data(cluster, pool)
-            for pool in cluster.pools
-        },
     }
     warnings = list(autodriver.login_warnings(cluster))
+    if cluster.requirements.extension:
+        # It writes the nodes' user data itself.
+        return ConsumerFiles(files, warnings)
+    for pool in cluster.pools:
+        files[f"user-data-{pool.name}.cfg"] = autodriver.user_data(cluster, pool)
     return ConsumerFiles(files, warnings, is_secret=autodriver.has_secret(cluster))
 
 
@@ -46,6 +47,6 @@ def _values(cluster: Cluster) -> Object:
         "securityContext": {"privileged": True},
         "affinity": {"nodeAffinity": required},
     }
-    if configs := sharing.plugin_configs(cluster):
+    if configs := sharing.plugin_configs(cluster.nodes, cluster.mig_strategy):
         values["config"] = {"default": sharing.DEFAULT_PLUGIN_CONFIG, "map": configs}
     return values

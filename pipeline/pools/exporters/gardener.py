@@ -11,7 +11,7 @@ from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.formats.versions import numbers_of, os_order, suite_of
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters import amis, garden_linux, gpu_operator
+from pipeline.pools.exporters import amis, garden_linux, gardener_extension, gpu_operator
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
 from pipeline.pools.node_hardware import GPU_RESOURCE
 
@@ -46,7 +46,7 @@ def export(cluster: Cluster) -> ConsumerFiles:
     namespaced = kubernetes_object(
         _CORE,
         "NamespacedCloudProfile",
-        f"{settings.cloud_profile}-gpubake",
+        _profile_name(cluster),
         namespace=settings.namespace,
         spec={"parent": {"kind": "CloudProfile", "name": settings.cloud_profile}, **profile},
     )
@@ -59,7 +59,7 @@ def export(cluster: Cluster) -> ConsumerFiles:
         "namespacedcloudprofile.yaml": yaml_file("To apply to the garden cluster.", namespaced),
         "shoot.part.yaml": _shoot(cluster, name),
     }
-    if name != _STOCK_NAME:
+    if name != _STOCK_NAME and not settings.has_gpubakes_extension:
         registration = _registration(name, settings.extension or f"os-{name}")
         files["controllerregistration.yaml"] = yaml_file(
             "To apply to the garden cluster, by its operator.", registration
@@ -92,14 +92,23 @@ def _for_stock_nodes(cluster: Cluster) -> ConsumerFiles:
 
 
 def _shoot(cluster: Cluster, image_name: str) -> str:
-    spec = {
+    spec: Object = {
         "maintenance": {"autoUpdate": {"machineImageVersion": False}},
         "provider": {"workers": [_worker(cluster, pool, image_name) for pool in cluster.pools]},
     }
+    if cluster.file.gardener.shoot and not cluster.is_stock:
+        spec["cloudProfile"] = {"kind": "NamespacedCloudProfile", "name": _profile_name(cluster)}
+    if cluster.requirements.extension and not cluster.requirements.picks_at_boot:
+        spec["extensions"] = [gardener_extension.shoot_entry(cluster)]
     purpose = "To merge into the Shoot."
     if not cluster.file.gardener.system_components:
         purpose += " It needs another worker pool, for Gardener's system pods."
     return yaml_file(purpose, {"apiVersion": _CORE, "kind": "Shoot", "spec": spec})
+
+
+def _profile_name(cluster: Cluster) -> str:
+    settings = cluster.file.gardener
+    return "-".join(filter(None, (settings.cloud_profile, "gpubake", settings.shoot)))
 
 
 def _gardener_version(built: BuiltPair) -> str:
@@ -239,6 +248,8 @@ def _worker(cluster: Cluster, pool: ResolvedPool, image_name: str) -> Object:
         # Where they are allowed, Gardener's system pods tolerate the pool's taints.
         "systemComponents": {"allow": cluster.file.gardener.system_components},
     }
+    if cluster.requirements.picks_at_boot:
+        worker["machine"]["image"]["providerConfig"] = gardener_extension.node_config(cluster, pool)
     if pool.resources != {GPU_RESOURCE: len(pool.node_hardware.layouts)}:
         # Scale from zero would otherwise count the machine type's whole GPUs.
         others = {name: count for name, count in pool.resources.items() if name != GPU_RESOURCE}
@@ -263,12 +274,18 @@ def _warnings(
     in_use: Sequence[Sequence[BuiltPair]],
     classifications: dict[str, Channel],
 ) -> Iterator[tuple[str, str]]:
-    if name != _STOCK_NAME:
-        text = f"an OS extension must act on type {name}; the stock Garden Linux one does not"
-        yield "", f"{text}. Without one, the whole Shoot fails to reconcile"
-    else:
+    settings = cluster.file.gardener
+    if name == _STOCK_NAME:
         text = f"these versions join the stock {name} ones, to which Gardener moves a pool"
         yield "", f"{text} if its version expires or leaves the profile"
+    elif settings.has_gpubakes_extension:
+        yield "", f"the extension's `image_names` must have {name}, or the Shoot fails to reconcile"
+    else:
+        text = f"an OS extension must act on type {name}; the stock Garden Linux one does not"
+        yield "", f"{text}. Without one, the whole Shoot fails to reconcile"
+    if not settings.shoot:
+        text = f"the output for another Shoot of the project would replace {_profile_name(cluster)}"
+        yield "", f"{text}, and drop this Shoot's versions; set `gardener.shoot`"
     yield from _constraint_warnings(cluster, images_of(pairs[0] for pairs in in_use))
     for pairs in in_use:
         version = pairs[0].pair.os_version

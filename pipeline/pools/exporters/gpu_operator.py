@@ -5,33 +5,17 @@ from collections.abc import Sequence
 import yaml
 
 from pipeline.errors import InputError
-from pipeline.formats import mig
 from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.formats.oci_repository import OciRepository
-from pipeline.formats.versions import numbers_of
 from pipeline.host import shipped
-from pipeline.node.driver.fit import EXTRA_GPUS
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters import garden_linux, sharing
+from pipeline.pools.exporters import garden_linux, operator_values
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
-from pipeline.resolve.branches import known_cuda_level
 from pipeline.resolve.caveats import driver_root_caveat
 from pipeline.resolve.fit import unlisted_gpus
 
 _MONITORING = shipped.IMAGES / "monitoring"
-# The major CUDA version that operator 26.7 builds its own test program with.
-_VALIDATOR_CUDA = (13,)
-# A stock image has no toolkit. The chart's default folder is under /usr, read-only on Garden Linux.
-_OPERATOR_TOOLKIT = {"enabled": True, "installDir": "/opt/nvidia"}
-_NVIDIA = "nvidia.com/v1alpha1"
-_UPGRADE_POLICY = {
-    "autoUpgrade": True,
-    "maxParallelUpgrades": 1,
-    # With the operator's defaults, the roll fails at a GPU pod that has an emptyDir, as most have
-    # for /dev/shm, and at one that a disruption budget holds for five minutes. 0 waits for it.
-    "podDeletion": {"deleteEmptyDir": True, "timeoutSeconds": 0},
-}
 _PER_VERSION_WARNING = (
     f"drivers.yaml selects nodes by {labels.DRIVER}, and a change of that label stops their "
     "installers at once, with no drain. For a new cluster, set `gpu_operator: {drivers: per-pool}`"
@@ -65,7 +49,8 @@ def export(cluster: Cluster) -> ConsumerFiles:
 
 def per_version_warnings(cluster: Cluster) -> list[tuple[str, str]]:
     """Warn that a changed label stops installers. The managers that relabel nodes repeat this."""
-    if cluster.file.gpu_operator.drivers or cluster.requirements.picks_at_boot:
+    requirements = cluster.requirements
+    if cluster.file.gpu_operator.drivers or requirements.picks_at_boot or requirements.extension:
         return []
     return [("", _PER_VERSION_WARNING)]
 
@@ -91,71 +76,42 @@ def _drivers_file(cluster: Cluster, repository: OciRepository) -> str:
 
 
 def _values(cluster: Cluster) -> Object:
-    has_mig = any(pool.node_hardware.has_mig for pool in cluster.pools)
-    node_name = {"sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
-    values: Object = {
-        "toolkit": _OPERATOR_TOOLKIT if cluster.is_stock else {"enabled": False},
-        "cdi": {"enabled": True, "nriPluginEnabled": False},
-        "operator": {"runtimeClass": "nvidia"},
-        "driver": {"enabled": True, "nvidiaDriverCRD": {"enabled": True, "deployDefaultCR": False}},
-        "mig": {"strategy": cluster.mig_strategy},
-        "migManager": {"enabled": cluster.mig_strategy != "none"},
-        "dcgmExporter": {
-            "enabled": True,
-            "serviceMonitor": {
-                "enabled": True,
-                # So that `pod` is the one that uses the GPU, and not the exporter.
-                "honorLabels": True,
-                "additionalLabels": _prometheus_labels(cluster),
-                "relabelings": [node_name],
-            },
-        },
-    }
-    if has_mig:
-        data = {"config.yaml": sharing.mig_config(cluster)}
-        config = {"create": True, "name": "gpubake-mig", "default": mig.WHOLE, "data": data}
-        # A virtual machine cannot reset its GPUs, which a change of MIG mode needs.
-        values["migManager"] |= {"env": [_env_var("WITH_REBOOT", "true")], "config": config}
-    if configs := sharing.plugin_configs(cluster):
-        names = {"name": "gpubake-device-plugin", "default": sharing.DEFAULT_PLUGIN_CONFIG}
-        values["devicePlugin"] = {"config": {"create": True, **names, "data": configs}}
-    if not _can_run_validator_workload(cluster):
-        values["validator"] = {"cuda": {"env": [_env_var("WITH_WORKLOAD", "false")]}}
-    return values
-
-
-def _can_run_validator_workload(cluster: Cluster) -> bool:
-    """Whether the validator's CUDA 13 test program runs on every pool.
-
-    It needs a driver of that level, and CUDA 13 has dropped the GPUs that have a last branch.
-    """
-    return all(
-        numbers_of(known_cuda_level(pool.built_pair.driver, cluster.hardware) or "")
-        >= _VALIDATOR_CUDA
-        and not any(
-            gpu.architecture and gpu.architecture.last_branch for gpu in pool.node_hardware.gpus
-        )
-        for pool in cluster.pools
+    values = operator_values.for_pools(
+        cluster.nodes,
+        cluster.mig_strategy,
+        is_stock=cluster.is_stock,
+        runs_cuda_test=all(
+            operator_values.can_run_cuda_test(pool.built_pair, pool.node_hardware, cluster.hardware)
+            for pool in cluster.pools
+        ),
     )
+    node_name = {"sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
+    monitor = {
+        "enabled": True,
+        # So that `pod` is the one that uses the GPU, and not the exporter.
+        "honorLabels": True,
+        "additionalLabels": _prometheus_labels(cluster),
+        "relabelings": [node_name],
+    }
+    exporter = {"enabled": True, "serviceMonitor": monitor}
+    return {**operator_values.ALWAYS, **values, "dcgmExporter": exporter}
 
 
 def _prometheus_labels(cluster: Cluster) -> dict[str, str]:
     return dict(label.split("=") for label in cluster.file.prometheus_labels)
 
 
-def _env_var(name: str, value: str) -> Object:
-    return {"name": name, "value": value}
-
-
 def _driver_of_pool(cluster: Cluster, repository: OciRepository, pool: ResolvedPool) -> Object:
     """Return an object whose name and selector outlast the driver, so that the operator rolls."""
     spec = _driver_spec(cluster, repository, [pool])
     spec["nodeSelector"] = {labels.POOL: pool.name}
-    spec["upgradePolicy"] = _UPGRADE_POLICY
+    spec["upgradePolicy"] = operator_values.UPGRADE_POLICY
     name = f"gpubake-pool-{pool.name}"
     # The label tells it from an object for a version, which a switch deletes.
     own = {labels.POOL: pool.name}
-    return kubernetes_object(_NVIDIA, "NVIDIADriver", name, labels=own, spec=spec)
+    return kubernetes_object(
+        operator_values.DRIVER_API, "NVIDIADriver", name, labels=own, spec=spec
+    )
 
 
 def _driver_of_version(cluster: Cluster, repository: OciRepository, version: str) -> Object:
@@ -164,38 +120,23 @@ def _driver_of_version(cluster: Cluster, repository: OciRepository, version: str
     spec = _driver_spec(cluster, repository, pools)
     spec["nodeSelector"] = {labels.DRIVER: version}
     name = f"gpubake-{version.replace('.', '-')}"
-    return kubernetes_object(_NVIDIA, "NVIDIADriver", name, spec=spec)
+    return kubernetes_object(operator_values.DRIVER_API, "NVIDIADriver", name, spec=spec)
 
 
 def _driver_spec(
     cluster: Cluster, repository: OciRepository, pools: Sequence[ResolvedPool]
 ) -> Object:
     """Say which installer to run, for pools that have one driver."""
-    folder, _, image = repository.reference.rpartition("/")
-    spec: Object = {
-        "driverType": "gpu",
-        "usePrecompiled": True,
-        "repository": folder,
-        "image": image,
-        "version": pools[0].built_pair.installer.version,
-        "kernelModuleType": "auto",
-    }
-    if cluster.file.pull_secret:
-        spec["imagePullSecrets"] = [cluster.file.pull_secret]
-    if extra_gpus := _extra_gpus(pools):
-        spec["env"] = [_env_var(EXTRA_GPUS, extra_gpus)]
-    return spec
-
-
-def _extra_gpus(pools: Sequence[ResolvedPool]) -> str:
-    """List the GPUs that the pools' driver runs, and that one of its installers must be told of."""
-    module_types = {
+    extra_gpus = {
         gpu.pci_id: pool.choice.resolution.module_type
         for pool in pools
         for built in pool.built_pairs
         for gpu in unlisted_gpus(built, pool.node_hardware.gpus)
     }
-    return labels.as_flag(dict(sorted(module_types.items())))
+    version = pools[0].built_pair.installer.version
+    return operator_values.driver_spec(
+        repository.reference, version, cluster.file.pull_secret, extra_gpus
+    )
 
 
 def _alerts(cluster: Cluster) -> Object:

@@ -4,20 +4,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pipeline.formats import mig
+from pipeline.formats.pools import MigStrategy
 from pipeline.pools import labels
-from pipeline.pools.cluster import Cluster
 from pipeline.pools.exporters.files import Object, as_yaml
 from pipeline.pools.node_hardware import NodeHardware
 
 DEFAULT_PLUGIN_CONFIG = "default"
 
 
-def mig_config(cluster: Cluster) -> str:
+def mig_config(all_nodes: Sequence[NodeHardware]) -> str:
     """Return the MIG manager's configuration, with every layout that a pool names."""
     by_name: dict[str, list[NodeHardware]] = defaultdict(list)
-    for pool in cluster.pools:
-        if pool.node_hardware.has_mig:
-            by_name[labels.mig_layout_name(pool.node_hardware)].append(pool.node_hardware)
+    for node in all_nodes:
+        if node.has_mig:
+            by_name[labels.mig_layout_name(node)].append(node)
     configs = {mig.WHOLE: _mig_entries([{}])}
     for name, nodes in sorted(by_name.items()):
         if all(node.layouts[0] == nodes[0].layouts[0] for node in nodes):
@@ -32,22 +32,20 @@ def mig_config(cluster: Cluster) -> str:
     return as_yaml({"version": "v1", "mig-configs": configs})
 
 
-def plugin_configs(cluster: Cluster) -> dict[str, str]:
+def plugin_configs(all_nodes: Sequence[NodeHardware], strategy: MigStrategy) -> dict[str, str]:
     """Return the device plugin's configurations, by the value of a node's label.
 
     There are none if no pool has time slices.
     """
     by_name: dict[str, list[NodeHardware]] = defaultdict(list)
-    for pool in cluster.pools:
-        if pool.pool.time_slices > 1:
-            by_name[labels.plugin_config_name(pool.node_hardware)].append(pool.node_hardware)
+    for node in all_nodes:
+        if node.pool.time_slices > 1:
+            by_name[labels.plugin_config_name(node)].append(node)
     if not by_name:
         return {}
     configs = {DEFAULT_PLUGIN_CONFIG: as_yaml({"version": "v1"})}
     for name, nodes in sorted(by_name.items()):
-        resources = sorted(
-            {resource for node in nodes for resource in node.devices(cluster.mig_strategy)}
-        )
+        resources = sorted({resource for node in nodes for resource in node.devices(strategy)})
         slicing = {
             "renameByDefault": nodes[0].has_shared_suffix,
             # Two slices give no more time than one.

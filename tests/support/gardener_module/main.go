@@ -1,6 +1,7 @@
-// Makes what gardenlet makes for a worker pool, with gardenlet's own code and without a seed.
+// Calls Gardener's own code, without a landscape. This file makes what gardenlet makes for a worker
+// pool, and judge.go asks for Gardener's judgement.
 //
-// The one argument names a function below. Its input and its result are JSON, on the standard
+// The one argument names a function. Its input and its result are JSON, on the standard
 // streams. The file that IMAGEVECTOR_OVERWRITE names says where the container images are.
 package main
 
@@ -130,8 +131,7 @@ func check(err error) {
 }
 
 func main() {
-	// The one gate that this part of gardenlet reads.
-	check(features.DefaultFeatureGate.Add(features.GetFeatures(features.OpenTelemetryCollector)))
+	check(features.DefaultFeatureGate.Add(features.AllFeatureGates))
 	switch name := os.Args[len(os.Args)-1]; name {
 	case "configs":
 		serve(configs)
@@ -139,7 +139,13 @@ func main() {
 		serve(secret)
 	case "shell":
 		serve(shell)
+	case "faults":
+		serve(faults)
+	case "unready":
+		serve(unready)
+	case "maintained":
+		serve(maintained)
 	default:
-		log.Fatalf("%s is not one of configs, secret and shell", name)
+		log.Fatalf("there is no function %s", name)
 	}
 }

@@ -1,0 +1,1 @@
+"""The Gardener extension: its two controllers, and what builds and runs them."""

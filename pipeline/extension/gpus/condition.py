@@ -1,0 +1,47 @@
+"""The condition of an Extension object, which Gardener shows on the Shoot."""
+
+from collections.abc import Mapping, Sequence
+
+from pipeline.extension.contract import CONFIGURATION_PROBLEM, MAX_MESSAGE_LENGTH
+from pipeline.extension.gpus.problem import Problem, Reason
+from pipeline.extension.gpus.state import PoolDriver
+from pipeline.extension.runtime.client import Object, time_text
+
+# Gardener copies only conditions whose type a Shoot has too.
+CONDITION = "SystemComponentsHealthy"
+
+_STATUSES = {
+    Reason.NO_MANIFEST: "Unknown",
+    Reason.STALE_MANIFEST: "Unknown",
+    Reason.PROGRESSING: "Progressing",
+}
+_FOR_THE_OWNER = (Reason.NO_DRIVER, Reason.WITHDRAWN, Reason.UNSUPPORTED, Reason.MAINTENANCE)
+
+
+def condition_for(
+    problems: Sequence[Problem], drivers: Mapping[str, PoolDriver], before: Object
+) -> Object:
+    """Return the condition. It is `before` itself if it would say the same."""
+    if problems:
+        ranked = sorted(problems, key=lambda problem: list(Reason).index(problem.reason))
+        gravest = ranked[0].reason
+        message = " ".join(problem.text for problem in ranked)[:MAX_MESSAGE_LENGTH]
+        facts: Object = {
+            "status": _STATUSES.get(gravest, "False"),
+            "reason": gravest.value,
+            "message": message,
+        }
+        if gravest in _FOR_THE_OWNER:
+            facts["codes"] = [CONFIGURATION_PROBLEM]
+    elif drivers:
+        listed = ", ".join(f"{pool} {driver.version}" for pool, driver in sorted(drivers.items()))
+        message = f"Each pool has a driver that fits: {listed}. The extension does not see nodes."
+        facts = {"status": "True", "reason": "DriversChosen", "message": message}
+    else:
+        message = "No pool needs a driver from the extension."
+        facts = {"status": "True", "reason": "NoGpuPools", "message": message}
+    if facts.items() <= before.items():
+        return before
+    now = time_text()
+    since = before["lastTransitionTime"] if before.get("status") == facts["status"] else now
+    return {"type": CONDITION, **facts, "lastTransitionTime": since, "lastUpdateTime": now}

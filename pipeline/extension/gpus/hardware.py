@@ -1,0 +1,130 @@
+"""Finds a Shoot's GPU pools, and what their nodes have and offer."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic.alias_generators import to_camel
+
+from pipeline.errors import InputError, raise_all
+from pipeline.extension.gpus.problem import Problem, Reason
+from pipeline.extension.shoot import WorkerPool
+from pipeline.formats.extension.provider_config import GpuConfig, PoolConfig, field_error
+from pipeline.formats.pools import MigStrategy, Pool, PoolsFile
+from pipeline.formats.user_file.document import Document, Place
+from pipeline.pools import labels
+from pipeline.pools.node_hardware import LoadedPoolsFile, NodeHardware, node_hardware_of
+from pipeline.resolve.hardware import Hardware
+
+# The settings that a providerConfig and a pools file have in common.
+_SHARED = ("gpu", "gpus", "nvswitch", "driver", "cuda", "mig", "time_slices", "resource")
+
+
+@dataclass(frozen=True)
+class GpuPool:
+    """A worker pool with NVIDIA's GPUs, whose driver is the extension's to choose."""
+
+    worker: WorkerPool
+    config: PoolConfig
+    node: NodeHardware
+
+    @property
+    def name(self) -> str:
+        return self.worker.name
+
+    @property
+    def missing_labels(self) -> dict[str, str]:
+        """The labels that its sharing needs, and that the Shoot does not give its nodes."""
+        needed = labels.sharing_labels(self.node)
+        return {key: value for key, value in needed.items() if key not in self.worker.labels}
+
+
+@dataclass(frozen=True)
+class GpuPools:
+    pools: Sequence[GpuPool]
+    strategy: MigStrategy
+    # About the pools with GPUs that are not among them.
+    problems: Sequence[Problem]
+
+
+@dataclass(frozen=True)
+class _ProviderConfigDocument(Document):
+    """Makes the errors of a pools file point into the providerConfig.
+
+    `data` lists the index there of each pool.
+    """
+
+    def error(self, place: Place, message: str, hint: str = "") -> InputError:
+        _, index, key = place
+        return field_error(("pools", self.data[index], to_camel(str(key))), message, hint)
+
+
+def find_gpu_pools(
+    workers: Sequence[WorkerPool], config: GpuConfig, hardware: Hardware
+) -> GpuPools:
+    """Raises `InputError` if a pool's settings do not suit its machine."""
+    problems = []
+    served = []
+    for worker in workers:
+        settings = config.pool(worker.name)
+        if not settings.managed or worker.picks_driver:
+            continue
+        if settings.gpu or hardware.find_machine(worker.machine):
+            served.append(worker)
+        elif worker.has_gpus or settings in config.pools:
+            text = (
+                f"Pool {worker.name}: gpubake does not know the GPUs of {worker.machine}. Give "
+                "the pool `gpu` and `gpus` in the extension's providerConfig, or `managed: false`."
+            )
+            problems.append(Problem(Reason.NO_DRIVER, text))
+
+    nodes, strategy = node_hardware_of(_as_pools_file(served, config), hardware)
+    pools = [
+        GpuPool(worker, config.pool(worker.name), node)
+        for worker, node in zip(served, nodes, strict=True)
+    ]
+    raise_all(error for pool in pools for error in _label_conflicts(pool, config))
+    if pools:
+        problems += _self_picking_problems(workers)
+    # With `none`, the MIG manager would be gone just when a pool's GPUs must be made whole again.
+    return GpuPools(pools, "single" if strategy == "none" else strategy, problems)
+
+
+def _as_pools_file(workers: Sequence[WorkerPool], config: GpuConfig) -> LoadedPoolsFile:
+    pools = []
+    for worker in workers:
+        settings = {key: getattr(config.pool(worker.name), key) for key in _SHARED}
+        pools.append(
+            Pool.model_construct(name=worker.name, machine=worker.machine, max=0, **settings)
+        )
+    file = PoolsFile.model_construct(format=1, pools=tuple(pools), mig_strategy=config.mig_strategy)
+    indexes = [_index_of(worker.name, config) for worker in workers]
+    return LoadedPoolsFile(Path(), _ProviderConfigDocument("", indexes, {}), file)
+
+
+def _index_of(pool: str, config: GpuConfig) -> int | None:
+    return next((i for i, entry in enumerate(config.pools) if entry.name == pool), None)
+
+
+def _label_conflicts(pool: GpuPool, config: GpuConfig) -> Iterator[InputError]:
+    """Yield an error for each label that Gardener and the extension would set in turn."""
+    keys = {labels.MIG_LAYOUT: "mig", labels.PLUGIN_CONFIG: "timeSlices"}
+    for label, needed in labels.sharing_labels(pool.node).items():
+        if pool.worker.labels.get(label, needed) != needed:
+            yield field_error(
+                ("pools", _index_of(pool.name, config) or 0, keys[label]),
+                f"it needs {label}={needed}, and the worker pool has {pool.worker.labels[label]}",
+                "Remove that label from the worker pool.",
+            )
+
+
+def _self_picking_problems(workers: Sequence[WorkerPool]) -> list[Problem]:
+    return [
+        Problem(
+            Reason.UNSUPPORTED,
+            f"Pool {worker.name}: its nodes pick their own driver, and the GPU Operator of the "
+            "other pools would act on them too. Set `pickDriver` for all GPU pools, or for none.",
+        )
+        for worker in workers
+        if worker.picks_driver
+    ]

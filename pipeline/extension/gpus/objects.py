@@ -1,0 +1,140 @@
+"""The objects that a shoot gets beside the operator's own: the ClusterPolicy, and each pool's."""
+
+import copy
+
+from pipeline.extension.gpus.operator_bundle import NETWORK_LABELS, TOLERATE_ALL, OperatorBundle
+from pipeline.extension.gpus.plan import Plan
+from pipeline.extension.gpus.state import PoolDriver
+from pipeline.extension.runtime.client import Object
+from pipeline.formats.digests import digest_of
+from pipeline.formats.extension.provider_config import SHOOT_NAMESPACE
+from pipeline.formats.settings.modules import parameter_files
+from pipeline.pools import labels
+from pipeline.pools.exporters import garden_linux, operator_values
+from pipeline.pools.exporters.files import kubernetes_object
+
+# Gardener gives it to every node.
+WORKER_POOL_LABEL = "worker.gardener.cloud/pool"
+_FEATURE_FILES = "/etc/kubernetes/node-feature-discovery/features.d"
+# Node Feature Discovery skips a file whose name starts with a dot, so it never reads half of one.
+_WRITE_LABELS = (
+    'printf %s "$LABELS" >/features/.gpubake-pool && '
+    "mv /features/.gpubake-pool /features/gpubake-pool || exit 1; "
+    "trap exit TERM; while :; do sleep 3600 & wait; done"
+)
+
+
+def shoot_objects(plan: Plan, bundle: OperatorBundle) -> list[Object]:
+    objects = _policy_and_configs(plan, bundle)
+    if plan.state.is_stock:
+        objects.append(garden_linux.version_rule())
+    for name, driver in sorted(plan.state.drivers.items()):
+        objects += _driver_objects(name, driver, plan.config.pull_secret)
+    for pool in plan.gpu_pools.pools:
+        if pool.name in plan.state.labelled:
+            objects.append(_labeller(pool.name, pool.missing_labels, bundle))
+    return objects
+
+
+def _policy_and_configs(plan: Plan, bundle: OperatorBundle) -> list[Object]:
+    """Do with the pools' Helm values what the chart would."""
+    values = operator_values.for_pools(
+        [pool.node for pool in plan.gpu_pools.pools],
+        plan.gpu_pools.strategy,
+        is_stock=plan.state.is_stock,
+        runs_cuda_test=all(driver.runs_cuda_test for driver in plan.state.drivers.values()),
+    )
+    policy = copy.deepcopy(bundle.policy)
+    objects = [policy]
+    for part, given in values.items():
+        settings = dict(given)
+        if config := settings.get("config"):
+            objects.append(_config_map(config["name"], config["data"]))
+            settings["config"] = {"name": config["name"], "default": config["default"]}
+        policy["spec"][part] |= settings
+    return objects
+
+
+def _driver_objects(pool: str, driver: PoolDriver, pull_secret: str | None) -> list[Object]:
+    """Return the pool's NVIDIADriver, whose name and selector outlast the driver."""
+    spec = operator_values.driver_spec(
+        driver.repository, driver.version, pull_secret, driver.extra_gpus
+    )
+    spec |= {
+        "kernelModuleType": driver.modules or "auto",
+        "nodeSelector": {WORKER_POOL_LABEL: pool},
+        "tolerations": TOLERATE_ALL,
+        "labels": NETWORK_LABELS,
+        "upgradePolicy": operator_values.UPGRADE_POLICY,
+    }
+    objects = []
+    if files := parameter_files(driver.parameters):
+        # The operator rolls when the name changes, and not when the content does.
+        digest = digest_of(files)[:10]
+        config = _config_map(f"gpubake-modules-{pool}-{digest}", files)
+        config["immutable"] = True
+        # With these two, Gardener keeps an old one for as long as an installer's pod has it.
+        config["metadata"]["labels"]["resources.gardener.cloud/garbage-collectable-reference"] = (
+            "true"
+        )
+        name = config["metadata"]["name"]
+        spec["annotations"] = {f"reference.resources.gardener.cloud/configmap-{digest}": name}
+        spec["kernelModuleConfig"] = {"name": name}
+        objects.append(config)
+    # The name and the label are those of `pools`, so that this takes the place of its object.
+    nvidia_driver = kubernetes_object(
+        operator_values.DRIVER_API,
+        "NVIDIADriver",
+        f"gpubake-pool-{pool}",
+        labels={labels.POOL: pool},
+        spec=spec,
+    )
+    return [*objects, nvidia_driver]
+
+
+def _labeller(pool: str, node_labels: dict[str, str], bundle: OperatorBundle) -> Object:
+    """Return a DaemonSet that gives a pool's nodes labels, through Node Feature Discovery.
+
+    An extension cannot change a Shoot's workers. The file stays when the pod ends, or a restart
+    would undo a MIG layout. So a pool that needs no labels any more gets an empty file.
+    """
+    text = "".join(f"{key}={value}\n" for key, value in node_labels.items())
+    container = {
+        "name": "labels",
+        "image": bundle.shell_image,
+        "command": ["sh", "-c", _WRITE_LABELS],
+        "env": [
+            {"name": "LABELS", "value": text},
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
+        ],
+        "resources": {"requests": {"cpu": "1m", "memory": "4Mi"}},
+        "securityContext": {
+            "runAsUser": 0,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "features", "mountPath": "/features"}],
+    }
+    folder = {"path": _FEATURE_FILES, "type": "DirectoryOrCreate"}
+    secrets = bundle.policy["spec"]["validator"].get("imagePullSecrets", ())
+    pod = {
+        "automountServiceAccountToken": False,
+        "imagePullSecrets": [{"name": name} for name in secrets],
+        "nodeSelector": {WORKER_POOL_LABEL: pool},
+        "priorityClassName": "system-node-critical",
+        "tolerations": TOLERATE_ALL,
+        "containers": [container],
+        "volumes": [{"name": "features", "hostPath": folder}],
+    }
+    own = {"app.kubernetes.io/name": "gpubake-labels", labels.POOL: pool}
+    spec = {
+        "selector": {"matchLabels": own},
+        "template": {"metadata": {"labels": own}, "spec": pod},
+    }
+    name = f"gpubake-labels-{pool}"
+    return kubernetes_object("apps/v1", "DaemonSet", name, namespace=SHOOT_NAMESPACE, spec=spec)
+
+
+def _config_map(name: str, data: dict[str, str]) -> Object:
+    return kubernetes_object("v1", "ConfigMap", name, namespace=SHOOT_NAMESPACE, data=data)

@@ -1,0 +1,1 @@
+"""Makes the extension's image, chart and registrations."""

@@ -1,0 +1,1 @@
+"""What any controller needs: a client, a queue, a leader and probes."""

@@ -1,0 +1,1 @@
+"""The tasks `extension-build` and `extension-run`."""

@@ -1,0 +1,1 @@
+"""The files and settings of the Gardener extension."""
