@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from benchmarks import compiling, imaging, installing, planning, pooling, whole_matrix
+from benchmarks import compiling, extension, imaging, installing, planning, pooling, whole_matrix
 from benchmarks.bench import Bench
 from benchmarks.measuring import Row
 from pipeline.cli.output import show, show_json
@@ -23,6 +23,8 @@ ROWS: dict[str, Callable[[Bench], list[Row]]] = {
     "driver-start": installing.driver_start,
     "plan-scale": planning.plan_scale,
     "pools-scale": pooling.pools_scale,
+    "extension-time": extension.many_shoots,
+    "extension-memory": extension.many_shoots,
 }
 
 

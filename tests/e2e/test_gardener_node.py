@@ -7,18 +7,22 @@ import pytest
 from pipeline.pools import labels
 from pipeline.smoke.cluster import checks
 from tests.support.clusters import T4_POOL, Output
-from tests.support.gardener_node import gardener_cluster
+from tests.support.gardener_node import garden_linux_extension, gardener_cluster, gpubakes_extension
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.tools]
 
 
-@pytest.fixture(scope="module")
-def cluster(quickstart, tmp_path_factory):
+OS_EXTENSIONS = {"gardenlinux": garden_linux_extension, "gpu-node": gpubakes_extension}
+
+
+@pytest.fixture(scope="module", params=OS_EXTENSIONS)
+def cluster(request, quickstart, tmp_path_factory):
     """A cluster whose node is Ready, and whose agent says that it has applied its config."""
-    # From a made-up release, since `pools` wants AMIs. Nothing here reads the worker's image.
-    (worker,) = Output("gardener", T4_POOL).one("shoot.part.yaml")["spec"]["provider"]["workers"]
+    # From a made-up release, since `pools` wants AMIs. Only the name of the worker's image counts.
+    output = Output("gardener", T4_POOL, gardener={"image_name": request.param})
+    (worker,) = output.one("shoot.part.yaml")["spec"]["provider"]["workers"]
     folder = tmp_path_factory.mktemp("gardener")
-    with gardener_cluster(quickstart, worker, folder) as cluster:
+    with gardener_cluster(quickstart, worker, folder, OS_EXTENSIONS[request.param]) as cluster:
         checks.wait_until_ready(cluster)
         cluster.wait_for(
             lambda: applied_checksum(cluster),
@@ -47,7 +51,8 @@ def test_the_agent_has_applied_the_config_that_it_was_given(cluster):
 
 def test_containerd_may_lock_any_amount_of_memory(cluster):
     unit = cluster.guest.output_of("systemctl cat containerd.service")
-    assert "LimitMEMLOCK=67108864" in unit, "the OS extension's lower limit is there too"
+    has_lower_limit_too = "LimitMEMLOCK=67108864" in unit
+    assert has_lower_limit_too == (cluster.manager.image_name == "gardenlinux")
     process = cluster.guest.output_of("systemctl show --property=MainPID --value containerd")
     limit = cluster.guest.output_of(f"grep 'Max locked memory' /proc/{process}/limits")
     assert limit.split()[3:] == ["unlimited", "unlimited", "bytes"]
