@@ -19,7 +19,8 @@ pytestmark = pytest.mark.slow
 
 # These need archives, compilers or guests, or a real plan's shards. tests/e2e runs them.
 ONLY_PARSED = re.compile(
-    r"(build|doctor|export-feature|lock|merge|test|bench|update)\b|smoke(?!.* ec2)|.*\bSTORE\b"
+    r"(build|doctor|export-feature|extension-\w+|lock|merge|test|bench|update)\b"
+    r"|smoke(?!.* ec2)|.*\bSTORE\b"
 )
 # The docs show these as having no answer, or as finding withdrawn or unserved nodes.
 ENDS_WITH_1 = re.compile(
