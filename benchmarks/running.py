@@ -1,14 +1,16 @@
 """Runs the chosen benchmarks, and prints their rows."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 
 from benchmarks import compiling, extension, imaging, installing, planning, pooling, whole_matrix
 from benchmarks.bench import Bench
 from benchmarks.measuring import Row
-from pipeline.cli.output import show, show_json
+from pipeline.cli.output import TERMINAL, show, show_json
 from pipeline.errors import InputError, suggest
-from pipeline.host.workspace import Workspace
+from pipeline.host import shipped
+from pipeline.project.opened import open_project
 from pipeline.text.printout import TextTable
 
 # Rows that come from one measurement run together.
@@ -28,14 +30,17 @@ ROWS: dict[str, Callable[[Bench], list[Row]]] = {
 }
 
 
-def run(workspace: Workspace, only: Sequence[str], runs: int, as_json: bool) -> None:
+def run_bench(only: Sequence[str], runs: str, cache: str, jobs: str, *, as_json: bool) -> None:
     """Measure the rows named in `only`, or all of them if it is empty."""
+    if not re.fullmatch(r"[1-9][0-9]?", runs):
+        raise InputError(f"--runs takes a number from 1 to 99, not {runs!r}")
     for name in only:
         if name not in ROWS:
             raise InputError(f"there is no row {name!r}", suggest(name, ROWS))
     rows = []
-    with workspace.folder() as folder:
-        bench = Bench(workspace, folder, runs)
+    opened = open_project(str(shipped.QUICKSTART), cache=cache)
+    with opened.workspace(jobs, TERMINAL) as workspace, workspace.folder() as folder:
+        bench = Bench(workspace, folder, int(runs))
         for measure in dict.fromkeys(ROWS[name] for name in only or ROWS):
             for row in measure(bench):
                 # Show each row at once, since all of them together take hours.

@@ -1,16 +1,12 @@
 """The tasks that only a checkout has."""
 
-import re
 from importlib import import_module
 
 from invoke.context import Context
 
 from pipeline.cli.declare import refuse_dry, task
-from pipeline.cli.output import TERMINAL
-from pipeline.errors import InputError
 from pipeline.host import shipped
 from pipeline.host.tasks.test import run_tests
-from pipeline.project.opened import open_project
 
 
 def test(
@@ -31,11 +27,8 @@ def bench(
 ) -> None:
     """Compare gpubake's speed with the usual way of building."""
     refuse_dry(context)
-    if not re.fullmatch(r"[1-9][0-9]?", runs):
-        raise InputError(f"--runs takes a number from 1 to 99, not {runs!r}")
-    with open_project(str(shipped.QUICKSTART), cache=cache).workspace(jobs, TERMINAL) as workspace:
-        # By name, as the wheel has no such package.
-        import_module("benchmarks.running").run(workspace, only or (), int(runs), json)
+    # By name, as the wheel has no such package.
+    import_module("benchmarks.running").run_bench(only or (), runs, cache, jobs, as_json=json)
 
 
 if not shipped.IS_INSTALLED:

@@ -1,7 +1,5 @@
 """The tasks of the Gardener extension. They import late, so that other tasks start quickly."""
 
-from contextlib import suppress
-
 from invoke.context import Context
 
 from pipeline.cli.declare import refuse_dry, task
@@ -54,6 +52,4 @@ def extension_run(
 
     refuse_dry(context)
     args = ExtensionRunArgs(expand_user(settings), kubeconfig, namespace, address, port, operator)
-    # A signal is how it is meant to end.
-    with suppress(KeyboardInterrupt):
-        run_extension(args)
+    run_extension(args)

@@ -6,6 +6,7 @@ import re
 import socket
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +80,9 @@ def run_extension(args: ExtensionRunArgs) -> None:
             namespace,
             server.server_port,
         )
-        process.run()
+        # A signal is how it is meant to end.
+        with suppress(KeyboardInterrupt):
+            process.run()
 
 
 def _read_bundle(path: str) -> OperatorBundle:
