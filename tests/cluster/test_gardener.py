@@ -79,7 +79,7 @@ def test_from_the_shoots_entry_to_a_running_installer_and_back(tmp_path):
         plane = stack.enter_context(seeds.seed(tmp_path))
         kubelets = stack.enter_context(fake_kubelets(plane))
         add_node(plane.api, "system")
-        project = Project(tmp_path / "project", plane.registry)
+        project = Project(tmp_path / "project", plane.registry, "aws-gardener")
         landscape = seeds.Landscape(
             tmp_path / "landscape",
             manifest=str(project.folder / "store"),
@@ -95,6 +95,7 @@ def test_from_the_shoots_entry_to_a_running_installer_and_back(tmp_path):
 
         shoot.ask(providerConfig=gpu_config(pool))
         assert gardener.why_unready(shoot.wait_until_ready()) == ""
+        assert shoot.drivers() == {"infer": MIDDLE}, shoot.condition
         cluster.wait_until(lambda: plane.api.get(DRIVER) and plane.api.get(OPERATOR), "our objects")
         with operator_processes(cluster, "system"):
             add_worker_node(cluster, "old", OLD_OS)
@@ -106,6 +107,7 @@ def test_from_the_shoots_entry_to_a_running_installer_and_back(tmp_path):
             assert (
                 first["metadata"]["labels"]["networking.gardener.cloud/to-apiserver"] == "allowed"
             )
+            assert first["metadata"]["labels"]["shoot.gardener.cloud/no-cleanup"] == "true"
             (container,) = first["spec"]["containers"]
             assert {"name": "KERNEL_MODULE_TYPE", "value": "proprietary"} in container["env"]
             assert "/drivers/nvidia.conf" in [

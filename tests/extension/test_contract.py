@@ -273,7 +273,11 @@ def test_other_vendors_objects_are_applied_as_given_and_apart(extension, shoot):
     config = gpu_config({"name": "amd", "managed": False}, objects=[INTEL])
     shoot.ask(providerConfig=config)
     extension.serve(shoot)
-    assert yaml.safe_load(shoot.secret("gpubake-other-vendors")["objects.yaml"]) == INTEL
+    given = yaml.safe_load(shoot.secret("gpubake-other-vendors")["objects.yaml"])
+    assert list(given["metadata"].pop("annotations")) == [
+        "resources.gardener.cloud/finalize-deletion-after"
+    ]
+    assert given == INTEL
     assert not shoot.api.get(shoot.managed_path())
 
     shoot.ask(providerConfig=config | {"objects": []})
@@ -289,6 +293,47 @@ def test_a_sleeping_shoot_is_not_waited_for(extension, shoot):
     assert why_unready(shoot.extension) is None
     assert shoot.drivers() == {"infer": MIDDLE}
     assert shoot.condition["status"] == "True"
+
+
+def test_a_pool_may_go_and_come_back_while_the_shoot_sleeps(extension, running):
+    asleep = {"hibernation": {"enabled": True}}
+    for workers, drivers in (([], {}), ([worker()], {"infer": MIDDLE})):
+        running.sync(system_worker(), *workers, spec=asleep)
+        running.ask()
+        extension.serve(running)
+        assert why_unready(running.extension) is None
+        assert running.drivers() == drivers
+
+
+def test_nothing_is_written_while_an_earlier_managed_resource_is_going(extension, running):
+    running.ask(providerConfig=gpu_config(objects=[INTEL]))
+    extension.serve(running)
+    vendors = running.managed_path("gpubake-other-vendors")
+    running.api.patch(vendors, {"metadata": {"finalizers": ["example.com/slow"]}})
+    running.api.delete(vendors)
+
+    extension.publish((NEW_OS, MIDDLE), (NEW_OS, NEW))
+    running.ask()
+    extension.serve(running)
+    assert last_operation(running.extension) == ("Reconcile", "Processing")
+    assert running.drivers() == {"infer": MIDDLE}
+
+
+def test_a_reconcile_that_found_no_manifest_is_not_taken_for_done(
+    account, bundle, tmp_path, running
+):
+    (tmp_path / "later").mkdir()
+    restarted = Extension(account, bundle, tmp_path / "later")
+    running.ask(providerConfig=gpu_config({"name": "infer", "timeSlices": 2}))
+    restarted.serve(running)
+    restarted.publish((NEW_OS, MIDDLE))
+    assert restarted.serve(running) == {"Extension"}
+    assert running.condition["reason"] == "ObjectsNotApplied"
+
+    running.ask()
+    restarted.serve(running)
+    assert b"slices-2" in running.secret()["pools.yaml"]
+    assert running.condition["status"] == "True"
 
 
 def test_a_deletion_waits_for_the_resource_manager(extension, running):

@@ -8,6 +8,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.extension.gpus.condition import condition_for
 from pipeline.extension.gpus.plan import make_plan, problems_of
+from pipeline.extension.gpus.problem import Problem, Reason
 from pipeline.extension.gpus.request import asked_state
 from pipeline.extension.gpus.state import ShootState
 from pipeline.extension.release import Release
@@ -172,6 +173,60 @@ def test_a_removed_pool_keeps_its_driver_while_it_may_have_nodes():
     assert Reconciled(BOTH, other, before=draining, running=machines(other)).drivers == {
         "other": NEW
     }
+
+
+def test_a_pool_that_moves_to_a_type_with_no_gpus_keeps_its_driver_for_the_roll():
+    plain = worker(machine="m5.large")
+    asked = Reconciled(BOTH, plain, before=having(MIDDLE), running=machines(worker()))
+    stuck = Reconciled(BOTH, plain, before=asked, running=machines(plain, state="Error"))
+    assert asked.drivers == stuck.drivers == {"infer": MIDDLE}
+    assert Reconciled(BOTH, plain, before=stuck, running=machines(plain)).drivers == {}
+
+
+def test_a_driver_that_leaves_out_the_earlier_machine_type_is_reported():
+    volta = worker(machine="p3dn.24xlarge")
+    before = Reconciled(BOTH, volta)
+    config = gpu_config({"name": "infer", "modules": "open"})
+    done = Reconciled(BOTH, worker(), config=config, before=before, running=machines(volta))
+    assert "is not known to serve p3dn.24xlarge, which its older nodes are" in done.message
+    served = Reconciled(BOTH, worker(), before=before, running=machines(volta))
+    assert served.reason == "DriversChosen"
+
+
+@pytest.mark.parametrize(
+    ("running", "driver"),
+    [
+        (machines(worker()), NEW),
+        (machines(worker(kubernetes={"version": "1.33.1"})), NEW),
+        (machines(worker(), state="Processing"), MIDDLE),
+        (machines(worker(machine="g4dn.2xlarge")), MIDDLE),
+        (machines(worker(kubernetes={"version": "1.32.9"})), MIDDLE),
+    ],
+)
+def test_a_better_driver_waits_while_nodes_are_replaced(running, driver):
+    done = Reconciled(BOTH, worker(), before=having(MIDDLE), running=running)
+    assert done.drivers == {"infer": driver}
+
+
+@pytest.mark.parametrize(
+    ("label", "value", "reason"),
+    [
+        ("nvidia.com/device-plugin.config", "slices-4", "PoolUnsupported"),
+        ("nvidia.com/mig.config", "all-1g.5gb", "PoolUnsupported"),
+        ("nvidia.com/device-plugin.config", "default", "DriversChosen"),
+        ("nvidia.com/mig.config", "all-disabled", "DriversChosen"),
+    ],
+)
+def test_a_label_of_sharing_that_no_setting_calls_for_is_reported(label, value, reason):
+    assert Reconciled(BOTH, worker(labels={label: value})).reason == reason
+
+
+def test_a_resource_manager_that_stays_silent_becomes_a_failure():
+    silent = [Problem(Reason.PROGRESSING, "No report yet.")]
+    fresh = condition_for(silent, {}, {})
+    assert condition_for(silent, {}, fresh)["status"] == "Progressing"
+    stuck = condition_for(silent, {}, fresh | {"lastTransitionTime": "2020-01-01T00:00:00Z"})
+    assert stuck["status"] == condition_for(silent, {}, stuck)["status"] == "False"
 
 
 def stock_and_own():

@@ -67,7 +67,9 @@ def gpubakes_extension(cluster, provision, reconcile):
             for each in (provision, reconcile)
         ]
         provisioned, reconciled = map(shoot.wait_until_ready, paths)
-    assert gardener.faults_of(provisioned) == gardener.faults_of(reconciled) == []
+    # Gardener already minds the empty file of a Shoot with no SSH key. The status must add nothing.
+    assert gardener.faults_of(provisioned) == gardener.faults_of(provision)
+    assert gardener.faults_of(reconciled) == gardener.faults_of(reconcile)
     user_data = shoot.secret(provisioned["status"]["cloudConfig"]["secretRef"]["name"])
     return user_data["cloud_config"].decode(), reconciled["status"]
 

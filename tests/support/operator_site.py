@@ -33,8 +33,9 @@ class Project:
     it, which also has revision 2 of driver 550, for the newer OS version alone.
     """
 
-    def __init__(self, folder, registry):
+    def __init__(self, folder, registry, flavor="aws"):
         self.folder = folder
+        self._flavor = flavor
         self.repository = f"{registry}/acme/driver"
         folder.mkdir()
         self._gpubake("keygen", "--to=keys")
@@ -71,7 +72,9 @@ class Project:
     def _publish(self, os_versions, drivers, revision):
         dist = self.folder / f"built-{revision}"
         oses = [(version, fleets.kernel_of(version)) for version in os_versions]
-        made = releases.built(dist, oses, drivers, ("proprietary",), revision, releases.CHECKED)
+        made = releases.built(
+            dist, oses, drivers, ("proprietary",), revision, releases.CHECKED, flavor=self._flavor
+        )
         tables = tuple(each for each in clusters.everything().drivers if each.version in drivers)
         installers = tuple(
             each.model_copy(update={"fabric": ("fabricmanager",)}) for each in made.installers

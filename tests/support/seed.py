@@ -187,7 +187,9 @@ class SeedShoot:
     def secret(self, name=OPERATOR):
         """A Secret's files, or None."""
         found = self.api.get(f"/api/v1/namespaces/{self.namespace}/secrets/{name}")
-        return found and {key: base64.b64decode(text) for key, text in found["data"].items()}
+        return found and {
+            key: base64.b64decode(text) for key, text in found.get("data", {}).items()
+        }
 
     def drivers(self):
         """The version in each NVIDIADriver that the shoot is given, by pool."""

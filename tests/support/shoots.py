@@ -83,7 +83,15 @@ def cluster(*workers, name="shoot--ml--one", versions=None, spec=None, **shoot):
 
 
 def machines(*workers, state="Succeeded"):
-    """The parts of Gardener's Worker object that say which image each pool's machines have."""
-    pools = [{"name": w["name"], "machineImage": w["machine"]["image"]} for w in workers]
+    """The parts of Gardener's Worker object that say what each pool's machines are."""
+    pools = [
+        {
+            "name": each["name"],
+            "machineImage": each["machine"]["image"],
+            "machineType": each["machine"]["type"],
+            "kubernetesVersion": each.get("kubernetes", {}).get("version", "1.33.4"),
+        }
+        for each in workers
+    ]
     status = {"observedGeneration": 1, "lastOperation": {"state": state}}
     return {"metadata": {"generation": 1}, "spec": {"pools": pools}, "status": status}

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pipeline.errors import InputError
 from pipeline.extension.gpus.condition import CONDITION, condition_for
 from pipeline.extension.gpus.managed_resources import OPERATOR, OTHER_VENDORS, ManagedResource
-from pipeline.extension.gpus.objects import shoot_objects
+from pipeline.extension.gpus.objects import shoot_objects, vendor_objects
 from pipeline.extension.gpus.operator_bundle import OperatorBundle, as_documents
 from pipeline.extension.gpus.plan import Changes, Plan, make_plan, problems_of
 from pipeline.extension.gpus.problem import Problem, Reason, in_sentences
@@ -54,11 +54,12 @@ class GpuActuator:
         state = asked_state(ShootState.of(content), config, shoot, self._machines(namespace, shoot))
         if not (release := self._keeper.view.release):
             # An error would block the whole Shoot. A review goes on when there is a manifest.
-            return {"state": state.model_copy(update={"operator": None}).to_json()}
+            return {"state": state.model_copy(update={"is_pending": True}).to_json()}
         is_quiet_time = shoot.is_in_maintenance(datetime.now(UTC))
         changes: Changes = "if-better" if is_quiet_time else "if-needed"
+        state = state.model_copy(update={"is_pending": False})
         plan = make_plan(state, shoot, release, self._landscape, changes)
-        return {"state": self._deploy(namespace, plan).to_json()}
+        return {"state": self._deploy(namespace, plan, shoot).to_json()}
 
     def remove(self, content: Object, *, keeps_objects: bool) -> bool:
         namespace = content["metadata"]["namespace"]
@@ -108,14 +109,23 @@ class GpuActuator:
         state = ShootState.of(content)
         waiting = sorted(set(plan.state.drivers) - set(state.drivers))
         has_succeeded = field_of(content, "status", "lastOperation", "state") == "Succeeded"
-        # A new chart restarts pods on every GPU node, so it must not come in by this way.
-        has_same_chart = state.operator == self._bundle.digest or not state.drivers
         is_allowed = has_succeeded and not shoot.has_failed
-        if is_allowed and (state.operator is None or (waiting and has_same_chart)):
-            state, waiting = self._deploy(namespace, plan), []
+        if is_allowed and not state.drivers and (waiting or state.is_pending):
+            state = self._deploy(namespace, plan, shoot).model_copy(update={"is_pending": False})
+        # A new chart restarts pods on every GPU node, so it must not come in by this way.
+        elif is_allowed and waiting and state.operator == self._bundle.digest:
+            state = self._deploy(namespace, plan, shoot)
+        waiting = [pool for pool in waiting if pool not in state.drivers]
 
-        machines = self._machines(namespace, shoot) if state.earlier_images else None
+        may_be_rolling = state.earlier_images or state.earlier_machines
+        machines = self._machines(namespace, shoot) if may_be_rolling else None
         problems = problems_of(plan, shoot, machines, now)
+        if state.is_pending:
+            text = (
+                "The extension had no manifest at the Shoot's last reconcile, so changes to the "
+                "pools and their settings may not be applied. Reconcile the Shoot."
+            )
+            problems.append(Problem(Reason.NOT_APPLIED, text))
         for pool in waiting:
             text = f"Pool {pool}: it has no driver, and one fits by now. Reconcile the Shoot."
             problems.append(Problem(Reason.NO_DRIVER, text))
@@ -126,21 +136,27 @@ class GpuActuator:
                 problems += ManagedResource(self._client, namespace, name).problems()
         return state, problems
 
-    def _deploy(self, namespace: str, plan: Plan) -> ShootState:
-        operator = ManagedResource(self._client, namespace, OPERATOR)
+    def _deploy(self, namespace: str, plan: Plan, shoot: Shoot) -> ShootState:
+        files = {}
         if plan.state.drivers:
-            files = {
+            files[OPERATOR] = {
                 "gpu-operator.yaml.br": self._bundle.compressed_objects,
                 "pools.yaml": as_documents(shoot_objects(plan, self._bundle)),
             }
-            operator.apply(files)
-        else:
-            operator.delete()
-        vendors = ManagedResource(self._client, namespace, OTHER_VENDORS)
         if plan.config.objects:
-            vendors.apply({"objects.yaml": as_documents(list(plan.config.objects))})
-        else:
-            vendors.delete()
+            files[OTHER_VENDORS] = {"objects.yaml": as_documents(vendor_objects(plan))}
+        # Before any write, or the shoot would get drivers that the state does not record.
+        for name in files:
+            ManagedResource(self._client, namespace, name).require_writable()
+        for name in (OPERATOR, OTHER_VENDORS):
+            resource = ManagedResource(self._client, namespace, name)
+            if name in files:
+                resource.apply(files[name])
+            elif shoot.is_hibernated:
+                # A deletion would not end before the shoot wakes, and block a change of mind.
+                resource.empty()
+            else:
+                resource.delete()
         return plan.state.model_copy(update={"operator": self._bundle.digest})
 
     def _machines(self, namespace: str, shoot: Shoot) -> Object | None:

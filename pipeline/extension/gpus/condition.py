@@ -1,6 +1,7 @@
 """The condition of an Extension object, which Gardener shows on the Shoot."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 from pipeline.extension.contract import CONFIGURATION_PROBLEM, MAX_MESSAGE_LENGTH
 from pipeline.extension.gpus.problem import Problem, Reason
@@ -15,6 +16,8 @@ _STATUSES = {
     Reason.STALE_MANIFEST: "Unknown",
     Reason.PROGRESSING: "Progressing",
 }
+# Gardener shows Progressing for as long as an extension says so, and alerts nobody.
+_LONGEST_PROGRESS = timedelta(minutes=10)
 _FOR_THE_OWNER = (Reason.NO_DRIVER, Reason.WITHDRAWN, Reason.UNSUPPORTED, Reason.MAINTENANCE)
 
 
@@ -31,6 +34,8 @@ def condition_for(
             "reason": gravest.value,
             "message": message,
         }
+        if gravest is Reason.PROGRESSING and _is_stuck(before):
+            facts["status"] = "False"
         if gravest in _FOR_THE_OWNER:
             facts["codes"] = [CONFIGURATION_PROBLEM]
     elif drivers:
@@ -45,3 +50,10 @@ def condition_for(
     now = time_text()
     since = before["lastTransitionTime"] if before.get("status") == facts["status"] else now
     return {"type": CONDITION, **facts, "lastTransitionTime": since, "lastUpdateTime": now}
+
+
+def _is_stuck(condition: Object) -> bool:
+    if condition.get("reason") != Reason.PROGRESSING.value:
+        return False
+    waited = datetime.now(UTC) - datetime.fromisoformat(condition["lastTransitionTime"])
+    return condition["status"] == "False" or waited > _LONGEST_PROGRESS

@@ -23,6 +23,14 @@ from pipeline.resolve.resolver import resolution_of
 
 
 @dataclass(frozen=True)
+class OlderNodes:
+    """What a pool's nodes may still have while Gardener replaces them."""
+
+    images: Sequence[MachineImage]
+    machines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class PoolResolver:
     """Answers for one pool, from one manifest."""
 
@@ -60,10 +68,10 @@ class PoolResolver:
             raise PoolError(self._missing_profile(fitting[0]), "Take another profile or driver.")
         return offers
 
-    def choose(self, earlier: Sequence[MachineImage], keep: str | None) -> PoolDriver:
+    def choose(self, older: OlderNodes, keep: str | None) -> PoolDriver:
         """Return the best driver, or the version `keep` if that is as good for the pool.
 
-        It prefers one that also serves the `earlier` images. If there is none, the new nodes count.
+        It prefers one that also serves the `older` nodes. If there is none, the new nodes count.
         """
         if not self.release.repository:
             raise PoolError(
@@ -73,12 +81,11 @@ class PoolResolver:
 
         def merit(built: BuiltPair) -> tuple[bool, ...]:
             version = built.installer.version
-            serves_earlier = all(self._pair_on(image, version) for image in earlier)
-            return not built.pair.withdrawal, serves_earlier, version == keep
+            return not built.pair.withdrawal, not self._unserved(older, version), version == keep
 
         # Of equals, `max` takes the first.
         best = max(self.offers(self.pool.worker.image), key=merit)
-        others = (self._pair_on(image, best.installer.version) for image in earlier)
+        others = (self._pair_on(image, best.installer.version) for image in older.images)
         request = self._request(self.system_of(self.pool.worker.image))
         module_type = resolution_of(best, request).module_type
         return PoolDriver(
@@ -94,7 +101,7 @@ class PoolResolver:
             runs_cuda_test=can_run_cuda_test(best, self.pool.node, self.release.hardware),
         )
 
-    def problems(self, driver: PoolDriver, earlier: Sequence[MachineImage]) -> Iterator[Problem]:
+    def problems(self, driver: PoolDriver) -> Iterator[Problem]:
         """Yield what is wrong with the driver that the pool has."""
         image = self.pool.worker.image
         subject = f"Pool {self.pool.name}: driver {driver.version}"
@@ -118,13 +125,16 @@ class PoolResolver:
                     f"Pool {self.pool.name}: {image} does not serve Kubernetes {kubernetes}: "
                     f"{judgement.reason}. Give the pool a newer image.",
                 )
-        for other in earlier:
-            if not self._pair_on(other, driver.version):
-                yield Problem(
-                    Reason.NO_DRIVER,
-                    f"{subject} has no installer for {other}, which its older nodes run. They may "
-                    "lose their GPUs before Gardener replaces them. Let the roll finish.",
-                )
+
+    def older_node_problems(self, driver: PoolDriver, older: OlderNodes) -> list[Problem]:
+        return [
+            Problem(
+                Reason.NO_DRIVER,
+                f"Pool {self.pool.name}: driver {driver.version} {gap}. They may lose their GPUs "
+                "before Gardener replaces them. Let the roll finish.",
+            )
+            for gap in self._unserved(older, driver.version)
+        ]
 
     def update_problems(
         self, update: ComingUpdate, images: Sequence[MachineImage]
@@ -153,6 +163,27 @@ class PoolResolver:
                 *filter(None, [driver_root_caveat(built)]),
             ]
         return description
+
+    def _unserved(self, older: OlderNodes, version: str) -> list[str]:
+        """Say which of the older nodes a driver leaves out."""
+        gaps = [
+            f"has no installer for {image}, which its older nodes run"
+            for image in older.images
+            if not self._pair_on(image, version)
+        ]
+        return gaps + [
+            f"is not known to serve {machine}, which its older nodes are"
+            for machine in older.machines
+            if not self._serves_machine(machine, version)
+        ]
+
+    def _serves_machine(self, name: str, version: str) -> bool:
+        if not (machine := self.release.hardware.find_machine(name)):
+            return False
+        request = self._request(self.system_of(self.pool.worker.image))
+        request = replace(request, machines=(machine,), gpus=(), mig=None, channel="deprecated")
+        fitting = self.release.fitting(request, self.pool.config.modules)
+        return any(built.installer.version == version for built in fitting)
 
     def _way_out(self) -> str:
         try:

@@ -9,15 +9,20 @@ from pydantic.alias_generators import to_camel
 from pipeline.errors import InputError, raise_all
 from pipeline.extension.gpus.problem import Problem, Reason
 from pipeline.extension.shoot import WorkerPool
+from pipeline.formats import mig
 from pipeline.formats.extension.provider_config import GpuConfig, PoolConfig, field_error
 from pipeline.formats.pools import MigStrategy, Pool, PoolsFile
 from pipeline.formats.user_file.document import Document, Place
 from pipeline.pools import labels
+from pipeline.pools.exporters import sharing
 from pipeline.pools.node_hardware import LoadedPoolsFile, NodeHardware, node_hardware_of
 from pipeline.resolve.hardware import Hardware
 
 # The settings that a providerConfig and a pools file have in common.
 _SHARED = ("gpu", "gpus", "nvswitch", "driver", "cuda", "mig", "time_slices", "resource")
+# The setting that calls for each label of sharing.
+_SETTING_OF = {labels.MIG_LAYOUT: "mig", labels.PLUGIN_CONFIG: "timeSlices"}
+_NO_SHARING = {labels.MIG_LAYOUT: mig.WHOLE, labels.PLUGIN_CONFIG: sharing.DEFAULT_PLUGIN_CONFIG}
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,7 @@ def find_gpu_pools(
         for worker, node in zip(served, nodes, strict=True)
     ]
     raise_all(error for pool in pools for error in _label_conflicts(pool, config))
+    problems += [problem for pool in pools for problem in _leftover_labels(pool)]
     if pools:
         problems += _self_picking_problems(workers)
     # With `none`, the MIG manager would be gone just when a pool's GPUs must be made whole again.
@@ -108,13 +114,26 @@ def _index_of(pool: str, config: GpuConfig) -> int | None:
 
 def _label_conflicts(pool: GpuPool, config: GpuConfig) -> Iterator[InputError]:
     """Yield an error for each label that Gardener and the extension would set in turn."""
-    keys = {labels.MIG_LAYOUT: "mig", labels.PLUGIN_CONFIG: "timeSlices"}
     for label, needed in labels.sharing_labels(pool.node).items():
         if pool.worker.labels.get(label, needed) != needed:
             yield field_error(
-                ("pools", _index_of(pool.name, config) or 0, keys[label]),
+                ("pools", _index_of(pool.name, config) or 0, _SETTING_OF[label]),
                 f"it needs {label}={needed}, and the worker pool has {pool.worker.labels[label]}",
                 "Remove that label from the worker pool.",
+            )
+
+
+def _leftover_labels(pool: GpuPool) -> Iterator[Problem]:
+    """Such a label names a configuration that the shoot lacks, or one of another pool's."""
+    needed = labels.sharing_labels(pool.node)
+    for label, neutral in _NO_SHARING.items():
+        value = pool.worker.labels.get(label, neutral)
+        if label not in needed and value != neutral:
+            yield Problem(
+                Reason.UNSUPPORTED,
+                f"Pool {pool.name}: the worker pool has the label {label}={value}, and no "
+                f"`{_SETTING_OF[label]}` in the extension's providerConfig. Its nodes may offer no "
+                "GPUs. Remove the label, or add the setting.",
             )
 
 

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping
 
 from pipeline.extension.contract import NotYetError
+from pipeline.extension.gpus.operator_bundle import NO_CLEANUP
 from pipeline.extension.gpus.problem import Problem, Reason
 from pipeline.extension.runtime.client import MANAGED_RESOURCE, SECRET, Address, SeedClient
 from pipeline.extension.shoot import entry_with, field_of
@@ -24,6 +25,11 @@ class ManagedResource:
         self._name = name
         self._address = Address(MANAGED_RESOURCE, namespace, name)
 
+    def require_writable(self) -> None:
+        """Raises `NotYetError` while an earlier one of this name is being deleted."""
+        if field_of(self._client.get(self._address), "metadata", "deletionTimestamp"):
+            raise NotYetError(f"Waiting for the earlier {self._name} to be deleted")
+
     def apply(self, files: Mapping[str, bytes]) -> None:
         """Replace the objects. They are in one Secret, so the shoot never gets a part of them."""
         data = {name: base64.b64encode(content).decode() for name, content in files.items()}
@@ -32,13 +38,17 @@ class ManagedResource:
         spec = {
             "secretRefs": [{"name": self._name}],
             "keepObjects": False,
-            # Or Gardener would try to delete them itself when the Shoot is deleted.
-            "injectLabels": {"shoot.gardener.cloud/no-cleanup": "true"},
+            "injectLabels": NO_CLEANUP,
         }
         head = ("resources.gardener.cloud/v1alpha1", "ManagedResource")
         content = kubernetes_object(*head, **place, labels={}, spec=spec)
-        if "deletionTimestamp" in self._client.apply(MANAGED_RESOURCE, content)["metadata"]:
-            raise NotYetError(f"Waiting for the earlier {self._name} to be deleted")
+        self._client.apply(MANAGED_RESOURCE, content)
+
+    def empty(self) -> None:
+        """Take all objects away, but stay."""
+        present = self._client.get(self._address)
+        if present and "deletionTimestamp" not in present["metadata"]:
+            self.apply({})
 
     def delete(self, *, keeps_objects: bool = False) -> bool:
         """Ask for the deletion, and return whether it is done."""

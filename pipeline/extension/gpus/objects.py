@@ -2,7 +2,7 @@
 
 import copy
 
-from pipeline.extension.gpus.operator_bundle import NETWORK_LABELS, TOLERATE_ALL, OperatorBundle
+from pipeline.extension.gpus.operator_bundle import OPERAND_LABELS, TOLERATE_ALL, OperatorBundle
 from pipeline.extension.gpus.plan import Plan
 from pipeline.extension.gpus.state import PoolDriver
 from pipeline.extension.runtime.client import Object
@@ -36,6 +36,18 @@ def shoot_objects(plan: Plan, bundle: OperatorBundle) -> list[Object]:
     return objects
 
 
+def vendor_objects(plan: Plan) -> list[Object]:
+    """Return the other vendors' objects, with a limit on the wait for their deletion.
+
+    If the vendor's operator is gone, their finalizers stay, and would block the Shoot's deletion.
+    """
+    objects = copy.deepcopy(list(plan.config.objects))
+    for content in objects:
+        limit = {"resources.gardener.cloud/finalize-deletion-after": "10m"}
+        content["metadata"]["annotations"] = limit | (content["metadata"].get("annotations") or {})
+    return objects
+
+
 def _policy_and_configs(plan: Plan, bundle: OperatorBundle) -> list[Object]:
     """Do with the pools' Helm values what the chart would."""
     values = operator_values.for_pools(
@@ -44,6 +56,8 @@ def _policy_and_configs(plan: Plan, bundle: OperatorBundle) -> list[Object]:
         is_stock=plan.state.is_stock,
         runs_cuda_test=all(driver.runs_cuda_test for driver in plan.state.drivers.values()),
     )
+    # Also with no MIG pool, since the last one's GPUs must be made whole again.
+    values["migManager"] |= operator_values.MIG_REBOOT
     policy = copy.deepcopy(bundle.policy)
     objects = [policy]
     for part, given in values.items():
@@ -64,7 +78,7 @@ def _driver_objects(pool: str, driver: PoolDriver, pull_secret: str | None) -> l
         "kernelModuleType": driver.modules or "auto",
         "nodeSelector": {WORKER_POOL_LABEL: pool},
         "tolerations": TOLERATE_ALL,
-        "labels": NETWORK_LABELS,
+        "labels": OPERAND_LABELS,
         "upgradePolicy": operator_values.UPGRADE_POLICY,
     }
     objects = []

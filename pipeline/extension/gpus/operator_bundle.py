@@ -15,6 +15,10 @@ NETWORK_LABELS = {
     "networking.gardener.cloud/to-apiserver": "allowed",
     "networking.gardener.cloud/to-dns": "allowed",
 }
+# Without it, Gardener deletes an object itself when the Shoot is deleted, and waits for it to go.
+NO_CLEANUP = {"shoot.gardener.cloud/no-cleanup": "true"}
+# For the DaemonSets and pods that the operator makes, which it would make again and again.
+OPERAND_LABELS = NETWORK_LABELS | NO_CLEANUP
 # A pool may have any taints.
 TOLERATE_ALL = [{"operator": "Exists"}]
 # The parts of a ClusterPolicy whose images may run. A pool's settings can turn the last two on.

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal
 
 from pipeline.errors import GpubakeError
-from pipeline.extension.gpus.drivers import PoolResolver
+from pipeline.extension.gpus.drivers import OlderNodes, PoolResolver
 from pipeline.extension.gpus.hardware import GpuPools, find_gpu_pools
 from pipeline.extension.gpus.maintenance import coming_update
 from pipeline.extension.gpus.problem import PoolError, Problem, Reason, in_sentences
@@ -94,10 +94,9 @@ def problems_of(plan: Plan, shoot: Shoot, machines: Object | None, now: datetime
             problems.append(Problem(Reason.NO_DRIVER, f"Pool {name}: {in_sentences(refusal)}"))
             continue
         assert driver, "a pool has a driver or a refusal"
-        earlier = plan.state.earlier_images.get(name, ())
-        if has_rolled(resolver.pool.worker, shoot, machines):
-            earlier = ()
-        problems += resolver.problems(driver, earlier)
+        problems += resolver.problems(driver)
+        if not has_rolled(resolver.pool.worker, shoot, machines):
+            problems += resolver.older_node_problems(driver, _older_nodes(plan.state, name))
         worker = entry_with(shoot.workers, "name", name)
         if worker and (update := coming_update(shoot, worker, now)):
             image_name = worker["machine"]["image"]["name"]
@@ -108,12 +107,16 @@ def problems_of(plan: Plan, shoot: Shoot, machines: Object | None, now: datetime
 
 def _choose(resolver: PoolResolver, state: ShootState, changes: Changes) -> PoolDriver:
     name = resolver.pool.name
-    earlier = state.earlier_images.get(name, ())
     present = state.drivers.get(name)
+    older = _older_nodes(state, name)
     # While Gardener replaces the nodes, a new driver would drain the old ones once more.
-    is_time_for_better = changes == "if-better" and not earlier
+    is_time_for_better = changes == "if-better" and not older.images and name not in state.rolling
     keep = present.version if present and not is_time_for_better else None
-    return resolver.choose(earlier, keep)
+    return resolver.choose(older, keep)
+
+
+def _older_nodes(state: ShootState, pool: str) -> OlderNodes:
+    return OlderNodes(state.earlier_images.get(pool, ()), state.earlier_machines.get(pool, ()))
 
 
 def _pools_without_need(
@@ -124,7 +127,11 @@ def _pools_without_need(
         pool.name
         for pool in state.pools
         if pool.name not in resolvers
-        and (not pool.has_gpus or pool.picks_driver or not config.pool(pool.name).managed)
+        and (
+            pool.picks_driver
+            or not config.pool(pool.name).managed
+            or not (pool.has_gpus or pool.name in state.earlier_machines)
+        )
     ]
 
 

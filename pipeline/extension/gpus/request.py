@@ -13,9 +13,10 @@ from pipeline.formats.extension.provider_config import (
     parse_gpu_config,
     parse_node_config,
 )
+from pipeline.formats.versions import numbers_of
 
 # A roll that never ends must not make the state grow without end.
-_MAX_EARLIER_IMAGES = 4
+_MAX_EARLIER = 4
 
 
 def asked_state(
@@ -32,11 +33,22 @@ def asked_state(
     names = {pool.name for pool in pools}
     may_have_nodes = {name for name in before.drivers if _may_have_nodes(name, machines)}
     earlier = {pool.name: _earlier_images(pool, before, shoot, machines) for pool in pools}
+    earlier_machines = {
+        pool.name: _earlier_machines(pool, before, machines)
+        for pool in pools
+        if pool.name in before.drivers
+    }
     return before.model_copy(
         update={
             "config": provider_config,
             "pools": tuple(pools),
             "earlier_images": {name: images for name, images in earlier.items() if images},
+            "earlier_machines": {name: types for name, types in earlier_machines.items() if types},
+            "rolling": tuple(
+                pool.name
+                for pool in pools
+                if _machines_of(pool.name, machines) and not has_rolled(pool, shoot, machines)
+            ),
             "drivers": {
                 name: driver
                 for name, driver in before.drivers.items()
@@ -47,9 +59,16 @@ def asked_state(
 
 
 def has_rolled(pool: WorkerPool, shoot: Shoot, machines: Object | None) -> bool:
-    """Whether all of a pool's nodes are known to run its present image."""
-    is_settled = _is_settled(machines) and not shoot.awaits_manual_update(pool.name)
-    return is_settled and _running_image(pool.name, shoot, machines) == pool.image
+    """Whether all of a pool's nodes are known to have its image, machine type and kubelet."""
+    described = _machines_of(pool.name, machines)
+    kubelet = described.get("kubernetesVersion") or pool.kubernetes
+    return (
+        _is_settled(machines)
+        and not shoot.awaits_manual_update(pool.name)
+        and _running_image(pool.name, shoot, machines) == pool.image
+        and described.get("machineType") == pool.machine
+        and numbers_of(kubelet)[:2] == numbers_of(pool.kubernetes)
+    )
 
 
 def _earlier_images(
@@ -60,11 +79,29 @@ def _earlier_images(
         images += [last.image for last in before.pools if last.name == pool.name]
         images += before.earlier_images.get(pool.name, ())
     others = {str(image): image for image in images if image and str(image) != str(pool.image)}
-    return tuple(others.values())[:_MAX_EARLIER_IMAGES]
+    return tuple(others.values())[:_MAX_EARLIER]
+
+
+def _earlier_machines(
+    pool: WorkerPool, before: ShootState, machines: Object | None
+) -> tuple[str, ...]:
+    if not machines:
+        return ()
+    types = [_machines_of(pool.name, machines).get("machineType")]
+    if not _is_settled(machines):
+        types += [last.machine for last in before.pools if last.name == pool.name]
+        types += before.earlier_machines.get(pool.name, ())
+    others = dict.fromkeys(name for name in types if name and name != pool.machine)
+    return tuple(others)[:_MAX_EARLIER]
+
+
+def _machines_of(pool: str, machines: Object | None) -> Object:
+    """Return the pool's entry in the Worker object, or an empty one."""
+    return entry_with(field_of(machines, "spec", "pools"), "name", pool)
 
 
 def _running_image(pool: str, shoot: Shoot, machines: Object | None) -> MachineImage | None:
-    image = entry_with(field_of(machines, "spec", "pools"), "name", pool).get("machineImage")
+    image = _machines_of(pool, machines).get("machineImage")
     return shoot.machine_image(image["name"], image["version"]) if image else None
 
 
@@ -80,8 +117,7 @@ def _is_settled(machines: Object | None) -> bool:
 def _may_have_nodes(pool: str, machines: Object | None) -> bool:
     if not machines:
         return False
-    is_listed = bool(entry_with(machines["spec"].get("pools"), "name", pool))
-    return is_listed or not _is_settled(machines)
+    return bool(_machines_of(pool, machines)) or not _is_settled(machines)
 
 
 def _picks_driver(worker: Object) -> bool:

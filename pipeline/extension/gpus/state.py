@@ -37,6 +37,10 @@ class ShootState(BaseModel):
     pools: tuple[WorkerPool, ...] = ()
     # By pool, the images that its nodes may still run from before.
     earlier_images: dict[str, tuple[MachineImage, ...]] = {}
+    # By pool with a driver, the machine types that its nodes may still have from before.
+    earlier_machines: dict[str, tuple[str, ...]] = {}
+    # The pools whose nodes Gardener is replacing, or is about to.
+    rolling: tuple[str, ...] = ()
     # By pool. A pool that has left the Shoot keeps its entry while it may have nodes.
     drivers: dict[str, PoolDriver] = {}
     # The pools whose nodes get labels from the extension, or once did.
@@ -45,9 +49,10 @@ class ShootState(BaseModel):
     is_stock: bool = False
     # The time of the newest manifest that has given one of the drivers.
     manifest_time: AwareDatetime | None = None
-    # The digest of the operator's objects that the shoot has got. None while the reconcile that
-    # was asked for still waits for a manifest.
+    # The digest of the operator's objects that the shoot has got.
     operator: str | None = None
+    # Whether the last reconcile found no manifest, and so has not been carried out.
+    is_pending: bool = False
 
     @classmethod
     def of(cls, extension: Object) -> "ShootState":

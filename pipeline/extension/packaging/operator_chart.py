@@ -9,7 +9,12 @@ from typing import Any
 import yaml
 
 from pipeline.errors import HostError
-from pipeline.extension.gpus.operator_bundle import NETWORK_LABELS, TOLERATE_ALL, OperatorBundle
+from pipeline.extension.gpus.operator_bundle import (
+    NETWORK_LABELS,
+    OPERAND_LABELS,
+    TOLERATE_ALL,
+    OperatorBundle,
+)
 from pipeline.extension.runtime.client import Object
 from pipeline.extension.settings import LoadedSettings
 from pipeline.extension.shoot import field_of
@@ -29,7 +34,7 @@ _GARDENER = "resources.gardener.cloud"
 
 # The Helm values that every shoot has.
 SHOOT_VALUES: Object = operator_values.ALWAYS | {
-    "daemonsets": {"tolerations": TOLERATE_ALL, "labels": NETWORK_LABELS},
+    "daemonsets": {"tolerations": TOLERATE_ALL, "labels": OPERAND_LABELS},
     "node-feature-discovery": {"worker": {"tolerations": TOLERATE_ALL}},
 }
 

@@ -32,6 +32,8 @@ ALWAYS: Object = {
     "operator": {"runtimeClass": "nvidia"},
     "driver": {"enabled": True, "nvidiaDriverCRD": {"enabled": True, "deployDefaultCR": False}},
 }
+# A virtual machine cannot reset its GPUs, which a change of MIG mode needs.
+MIG_REBOOT: Object = {"env": [{"name": "WITH_REBOOT", "value": "true"}]}
 
 
 def for_pools(
@@ -46,8 +48,7 @@ def for_pools(
     if any(node.has_mig for node in nodes):
         data = {"config.yaml": sharing.mig_config(nodes)}
         config = {"create": True, "name": "gpubake-mig", "default": mig.WHOLE, "data": data}
-        # A virtual machine cannot reset its GPUs, which a change of MIG mode needs.
-        values["migManager"] |= {"env": [_env_var("WITH_REBOOT", "true")], "config": config}
+        values["migManager"] |= {**MIG_REBOOT, "config": config}
     if configs := sharing.plugin_configs(nodes, strategy):
         names = {"name": "gpubake-device-plugin", "default": sharing.DEFAULT_PLUGIN_CONFIG}
         values["devicePlugin"] = {"config": {"create": True, **names, "data": configs}}
