@@ -90,6 +90,8 @@ class Image(Artifact):
     components: dict[str, str] = omit_if_empty({})
     # The cluster versions that it can join, as a range such as ">=1.34,<1.38".
     kubernetes: str | None = omit_if_empty()
+    # What the built image can do beyond running GPUs, such as `efa` or `local-disks`.
+    capabilities: tuple[str, ...] = omit_if_empty(())
     # The features whose own checks are in the image, and which `smoke` must run.
     feature_checks: tuple[str, ...] = omit_if_empty(())
     file: StorePath
