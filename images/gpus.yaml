@@ -36,6 +36,11 @@ mig_geometries:
     - {slots: 2, starts: [0, 2]}
     - {slots: 4, starts: [0]}
 
+# A variant sits where its plain profile does. Every GPU has +me of its smallest profile.
+mig_variants:
+  "10de:20b7": [2g.12gb+me]
+  "10de:2bb5": [1g.24gb+gfx, 1g.24gb+me.all, 1g.24gb-me, 2g.48gb+gfx, 2g.48gb+me.all, 2g.48gb-me, 4g.96gb+gfx]
+
 # `model` is the short name, which stands for all its variants. `also` has more words for one.
 gpus:
   - {pci_id: "10de:1023", model: K40m, name: Tesla K40m}

@@ -2,6 +2,8 @@
 # that of the model's name in gpus.yaml, and was not read from a machine. `nvswitch` applies to the
 # types with several GPUs, which need a fabric manager, and with `nvlink5` also nvlsm. So does `efa`,
 # which marks the families whose nodes train together over Amazon's Elastic Fabric Adapter.
+# `efa_interfaces` counts the adapters that a type takes, one on each network card from
+# `first_efa_card` on.
 # `bios_only`, for a family or some of its types, rules out a Secure Boot image. It is known for AWS
 # only. The NVSwitches of GB200 and GB300 racks are not in the machines.
 
@@ -11,6 +13,7 @@
 aws:
   g4dn:  # T4
     pci_id: "10de:1eb8"
+    efa_interfaces: {g4dn.8xlarge: 1, g4dn.12xlarge: 1, g4dn.16xlarge: 1, g4dn.metal: 1}
     types:
       1: [g4dn.xlarge, g4dn.2xlarge, g4dn.4xlarge, g4dn.8xlarge, g4dn.16xlarge]
       4: [g4dn.12xlarge]
@@ -18,24 +21,28 @@ aws:
     bios_only: [g4dn.metal]
   g6:  # L4
     pci_id: "10de:27b8"
+    efa_interfaces: {g6.8xlarge: 1, g6.12xlarge: 1, g6.16xlarge: 1, g6.24xlarge: 1, g6.48xlarge: 1}
     types:
       1: [g6.xlarge, g6.2xlarge, g6.4xlarge, g6.8xlarge, g6.16xlarge]
       4: [g6.12xlarge, g6.24xlarge]
       8: [g6.48xlarge]
   g5:  # A10G
     pci_id: "10de:2237"
+    efa_interfaces: {g5.8xlarge: 1, g5.12xlarge: 1, g5.16xlarge: 1, g5.24xlarge: 1, g5.48xlarge: 1}
     types:
       1: [g5.xlarge, g5.2xlarge, g5.4xlarge, g5.8xlarge, g5.16xlarge]
       4: [g5.12xlarge, g5.24xlarge]
       8: [g5.48xlarge]
   g6e:  # L40S
     pci_id: "10de:26b9"
+    efa_interfaces: {g6e.8xlarge: 1, g6e.12xlarge: 1, g6e.16xlarge: 1, g6e.24xlarge: 2, g6e.48xlarge: 4}
     types:
       1: [g6e.xlarge, g6e.2xlarge, g6e.4xlarge, g6e.8xlarge, g6e.16xlarge]
       4: [g6e.12xlarge, g6e.24xlarge]
       8: [g6e.48xlarge]
   g7:  # RTX PRO 4500
     pci_id: "10de:2c3a"
+    efa_interfaces: {g7.8xlarge: 1, g7.12xlarge: 1, g7.24xlarge: 1, g7.48xlarge: 2, g7.metal: 2}
     types:
       1: [g7.2xlarge, g7.4xlarge, g7.8xlarge]
       2: [g7.12xlarge]
@@ -44,6 +51,7 @@ aws:
     bios_only: [g7.metal]
   g7e:  # RTX PRO 6000
     pci_id: "10de:2bb5"
+    efa_interfaces: {g7e.8xlarge: 1, g7e.12xlarge: 1, g7e.24xlarge: 2, g7e.48xlarge: 4}
     types:
       1: [g7e.2xlarge, g7e.4xlarge, g7e.8xlarge]
       2: [g7e.12xlarge]
@@ -51,46 +59,56 @@ aws:
       8: [g7e.48xlarge]
   gr6:  # L4
     pci_id: "10de:27b8"
+    efa_interfaces: {gr6.8xlarge: 1}
     types: {1: [gr6.4xlarge, gr6.8xlarge]}
   p3dn:  # V100, 32 GB
     pci_id: "10de:1db5"
+    efa_interfaces: {p3dn.24xlarge: 1}
     efa: true
     types: {8: [p3dn.24xlarge]}
   p4d:  # A100, 40 GB
     pci_id: "10de:20b0"
+    efa_interfaces: {p4d.24xlarge: 4}
     efa: true
     nvswitch: true
     bios_only: true
     types: {8: [p4d.24xlarge]}
   p4de:  # A100, 80 GB
     pci_id: "10de:20b2"
+    efa_interfaces: {p4de.24xlarge: 4}
     efa: true
     nvswitch: true
     bios_only: true
     types: {8: [p4de.24xlarge]}
   p5:  # H100
     pci_id: "10de:2330"
+    efa_interfaces: {p5.4xlarge: 1, p5.48xlarge: 32}
     efa: true
     nvswitch: true
     types: {1: [p5.4xlarge], 8: [p5.48xlarge]}
   p5e:  # H200
     pci_id: "10de:2335"
+    efa_interfaces: {p5e.48xlarge: 32}
     efa: true
     nvswitch: true
     types: {8: [p5e.48xlarge]}
   p5en:  # H200
     pci_id: "10de:2335"
+    efa_interfaces: {p5en.48xlarge: 16}
     efa: true
     nvswitch: true
     types: {8: [p5en.48xlarge]}
   p6-b200:  # B200
     pci_id: "10de:2901"
+    efa_interfaces: {p6-b200.48xlarge: 8}
     efa: true
     nvswitch: true
     nvlink5: true
     types: {8: [p6-b200.48xlarge]}
   p6-b300:  # B300
     pci_id: "10de:3182"
+    efa_interfaces: {p6-b300.48xlarge: 16}
+    first_efa_card: 1
     efa: true
     nvswitch: true
     nvlink5: true

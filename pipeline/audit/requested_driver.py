@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pipeline.audit.finding import Status
 from pipeline.audit.kubectl import DriverObject
 from pipeline.formats.versions import starts_with
-from pipeline.pools.labels import DRIVER
+from pipeline.pools.labels import DRIVER, object_name_for, version_in
 
 LIST_THE_DRIVERS = "audit the output of `kubectl get nodes,nvidiadrivers -o json`"
 STALE_LABEL = f"its label {DRIVER} may be out of date; {LIST_THE_DRIVERS}"
@@ -45,7 +45,7 @@ def unfinished_change(labels: Mapping[str, str]) -> str | None:
 
 def by_objects(labels: Mapping[str, str], selected_by: Sequence[DriverObject]) -> RequestedDriver:
     """Go by the NVIDIADriver objects that select the node."""
-    label = labels.get(DRIVER)
+    label = version_in(labels.get(DRIVER, "")) or None
     names = " and ".join(driver.metadata.name for driver in selected_by)
     if len(selected_by) > 1:
         reason = f"the NVIDIADrivers {names} select it at once, which the operator refuses"
@@ -63,9 +63,9 @@ def by_objects(labels: Mapping[str, str], selected_by: Sequence[DriverObject]) -
 
 def by_labels(labels: Mapping[str, str], loaded: str | None) -> RequestedDriver:
     """Go by the node alone, for a list that has no NVIDIADriver objects."""
-    label = labels.get(DRIVER)
+    label = version_in(labels.get(DRIVER, "")) or None
     owner = labels.get(_OWNER)
-    if not label or owner == f"gpubake-{label.replace('.', '-')}":
+    if not label or owner == object_name_for(labels[DRIVER]):
         return RequestedDriver(label)
     version = label.partition("-r")[0]
     if not owner:

@@ -80,6 +80,14 @@ class GpuOperatorSettings(UserFileModel):
     )
 
 
+class ChartFiles(UserFileModel):
+    """Archives as `helm pull` saves them, each by its path relative to this file."""
+
+    gpu_operator: str | None = Field(None, description="The chart `gpu-operator`.")
+    device_plugin: str | None = Field(None, description="The chart `nvidia-device-plugin`.")
+    efa: str | None = Field(None, description="The chart `aws-efa-k8s-device-plugin`.")
+
+
 class GardenerSettings(UserFileModel):
     """What `pools --for gardener` needs to know of your landscape."""
 

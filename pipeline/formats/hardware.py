@@ -111,6 +111,8 @@ class GpuTable(UserFileModel):
 
     architectures: tuple[GpuArchitecture, ...]
     mig_geometries: dict[Name, tuple[Placement, ...]]
+    # By PCI id, the variants of a GPU's profiles beyond +me of its smallest.
+    mig_variants: dict[PciId, tuple[str, ...]] = {}
     gpus: tuple[GpuEntry, ...]
 
     def architecture_named(self, name: str) -> GpuArchitecture | None:
@@ -170,6 +172,8 @@ class InstanceFamily(UserFileModel):
     nvlink5: bool = False
     needs_grid: bool = False
     efa: bool = False
+    efa_interfaces: dict[str, int] = {}
+    first_efa_card: int = 0
     bios_only: bool | tuple[str, ...] = False
 
     def fabric(self, gpus: int) -> tuple[FabricPart, ...]:
@@ -177,6 +181,11 @@ class InstanceFamily(UserFileModel):
         if self.nvswitch and gpus > 1:
             return fabric_parts(is_nvlink5=self.nvlink5)
         return ()
+
+    def efa_cards(self, name: str) -> tuple[int, ...]:
+        """Return the indexes of the instance type's network cards that take an EFA."""
+        count = self.efa_interfaces.get(name, 0)
+        return tuple(range(self.first_efa_card, self.first_efa_card + count))
 
     def is_bios_only(self, name: str) -> bool:
         """Whether the instance type with this name lacks UEFI."""

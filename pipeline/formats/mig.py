@@ -13,7 +13,8 @@ MAX_GPUS = 64
 WHOLE = "all-disabled"
 BALANCED = "all-balanced"
 
-_PROFILE = r"[1-7]g\.[0-9]{1,3}gb"
+# With +me a device gets the GPU's media engines, with -me none of them, and with +gfx graphics.
+_PROFILE = r"[1-7]g\.[0-9]{1,3}gb(?:[+.](?:me\.all|me|gfx)|-me)?"
 _WHOLE_WORDS = (WHOLE, "none", "off", "false", "no", "disabled")
 
 # How many devices of each profile one GPU holds. With none, the GPU is whole.
@@ -26,7 +27,11 @@ def _parse_layout(value: Any) -> str | Devices:
         if value.lower() in _WHOLE_WORDS:
             return WHOLE
         if match := re.fullmatch(rf"(?:all-)?({_PROFILE}|balanced)", value.lower()):
-            return f"all-{match[1]}"
+            return f"all-{name_of(match[1])}"
+        if value.lower() == "all-enabled":
+            raise ValueError(
+                "all-enabled makes no device, so nodes would offer none; name a layout"
+            )
     if not isinstance(value, dict) or not value:
         raise ValueError(
             f"{value!r:.60} is not a MIG layout; "
@@ -37,7 +42,25 @@ def _parse_layout(value: Any) -> str | Devices:
             raise ValueError(f"{profile!r:.60} is not a MIG profile, such as 1g.5gb")
         if not re.fullmatch(r"[1-7]", str(count)):
             raise ValueError(f"{profile} takes a count from 1 to 7, not {count or ''!r:.60}")
-    return {profile: int(count) for profile, count in sorted(value.items())}
+    devices = {profile_in(profile): int(count) for profile, count in sorted(value.items())}
+    if len(devices) < len(value):
+        raise ValueError("a profile is given twice")
+    return devices
+
+
+def name_of(profile: str) -> str:
+    """Spell a profile for a label or a resource, which cannot have a plus: 1g.5gb.me."""
+    return profile.replace("+", ".")
+
+
+def profile_in(name: str) -> str:
+    """Return the profile that a layout's name stands for, as the driver spells it: 1g.5gb+me."""
+    return name.removeprefix("all-").replace("gb.", "gb+")
+
+
+def _has_media_engines(profile: str) -> bool:
+    """Only one device of a GPU can have them."""
+    return "+me" in profile
 
 
 def _parse_indexes(value: Any) -> tuple[int, ...]:
@@ -111,8 +134,8 @@ def devices_of(layout: str | Devices, offer: Mapping[str, Placement]) -> Devices
         return {}
     if layout == BALANCED:
         return _balanced_devices(offer)
-    profile = layout.removeprefix("all-")
-    return {profile: len(offer[profile].starts)}
+    profile = profile_in(layout)
+    return {profile: 1 if _has_media_engines(profile) else len(offer[profile].starts)}
 
 
 def _balanced_devices(offer: Mapping[str, Placement]) -> Devices:
@@ -139,6 +162,8 @@ def fits(devices: Devices, offer: Mapping[str, Placement]) -> bool:
     available_slices = max(_slices_of(profile) for profile in offer)
     needed_slices = sum(_slices_of(profile) * count for profile, count in devices.items())
     if needed_slices > available_slices:
+        return False
+    if sum(count for profile, count in devices.items() if _has_media_engines(profile)) > 1:
         return False
     placements: list[Placement] = []
     for profile, count in devices.items():

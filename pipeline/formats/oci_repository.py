@@ -60,3 +60,9 @@ class OciRepository:
 
 def _scheme_of(repository: addresses.Repository) -> str:
     return "http" if repository.is_plain_http else "https"
+
+
+def mirrored(image: str, mirror: str) -> str:
+    """Return an image's name, or a folder's, with the mirror in the place of its host."""
+    _, slash, path = image.partition("/")
+    return f"{OciRepository.parse(mirror).reference.rstrip('/')}{slash}{path}"

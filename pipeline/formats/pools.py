@@ -1,13 +1,14 @@
 """The pools file: a cluster's GPU worker pools."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from pipeline.errors import InputError
 from pipeline.formats.catalog import CudaLevel
 from pipeline.formats.consumer_settings import (
     AutodriverSettings,
+    ChartFiles,
     ClusterApiSettings,
     EksSettings,
     GardenerSettings,
@@ -20,9 +21,24 @@ from pipeline.formats.kubernetes import KubernetesMinor
 from pipeline.formats.kubernetes_names import DnsLabel, DnsName, Label, LabelKey, Word
 from pipeline.formats.matrix import Flavor, OsVersion
 from pipeline.formats.mig import MAX_GPUS, Mig
+from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.settings.modules import ModuleParameters, turns_gsp_off
+from pipeline.formats.settings.nodes import (
+    Capacity,
+    DriverPod,
+    LocalDisks,
+    NodeLabels,
+    NodeShare,
+    PlacementGroup,
+    ReservationId,
+    Taints,
+    check_label_domain,
+)
+from pipeline.formats.settings.patch import Patches
 from pipeline.formats.tables import ExtraTables
 from pipeline.formats.user_file.fields import (
     Many,
+    ModuleTypeName,
     NotEmpty,
     RegionName,
     TextOrNumber,
@@ -37,8 +53,12 @@ from pipeline.text.plain import trim
 MAX_POOLS = 200
 MAX_NODES = 10_000
 MAX_TIME_SLICES = 128
+# An EKS node group takes no more.
+MAX_MACHINES = 20
+MAX_MPS_CLIENTS = 48
+# What is under these keys goes to Kubernetes, which minds letter case.
+VERBATIM_KEYS = ("labels", "patch")
 
-_RESERVED_DOMAINS = r"(.*\.)?(kubernetes\.io|k8s\.io|karpenter\.sh|karpenter\.k8s\.aws)|gpubake"
 _PROVIDER_SPELLINGS = {"gcp": "gce", "alicloud": "alibaba", "clusterapi": "cluster-api"}
 
 
@@ -48,12 +68,6 @@ def _respell_provider(value: Any) -> Any:
         return value
     name = value.lower()
     return _PROVIDER_SPELLINGS.get(name, name)
-
-
-def _check_label_domain(key: str) -> str:
-    if "/" in key and re.fullmatch(_RESERVED_DOMAINS, key.partition("/")[0]):
-        raise ValueError(f"the domain of {key} is reserved; use one of your own")
-    return key
 
 
 Provider = Literal["gardener", "aws", "gce", "azure", "alibaba", "cluster-api"]
@@ -68,6 +82,13 @@ def _parse_driver_pin(text: str) -> str:
         raise ValueError(f"{text!r:.80} {error}") from None
 
 
+def _check_mirror(text: str) -> str:
+    try:
+        return OciRepository.parse(text).reference.rstrip("/")
+    except InputError as error:
+        raise ValueError(f"{error.message}. {error.hint}") from None
+
+
 DriverPin = Annotated[str, AfterValidator(_parse_driver_pin), TextOrNumber]
 PoolName = Annotated[
     str,
@@ -76,11 +97,12 @@ PoolName = Annotated[
     ),
 ]
 NodeCount = Annotated[int, Field(ge=0, le=MAX_NODES)]
+VolumeSize = Annotated[int, Field(ge=8, le=65536)]
 OsVersions = Annotated[Many[OsVersion], NotEmpty]
 
 
 class Pool(UserFileModel):
-    """Nodes of one machine type, with one driver."""
+    """Nodes that are alike, with one image and one driver."""
 
     never_blank = (
         "gpus",
@@ -92,12 +114,28 @@ class Pool(UserFileModel):
         "time_slices",
         "resource",
         "zones",
+        "flavor",
+        "target_os",
+        "modules",
+        "mps",
+        "volume_gib",
+        "capacity",
+        "reservation",
+        "placement_group",
+        "max_surge",
+        "max_unavailable",
+        "efa",
+        "local_disks",
     )
 
     name: PoolName = Field(
         description="The pool's name: up to 40 letters, digits and dashes. Gardener allows only 15."
     )
-    machine: Word = Field(description="The instance type of the nodes, such as `g4dn.xlarge`.")
+    machines: Annotated[Many[Word], NotEmpty] = Field(
+        alias="machine",
+        description="The instance type of the nodes, such as `g4dn.xlarge`. Or up to 20 that have "
+        "as many GPUs each.",
+    )
     min: NodeCount = Field(0, description="The fewest nodes.")
     max: NodeCount = Field(description="The most nodes.")
     gpu: str | None = Field(
@@ -119,7 +157,15 @@ class Pool(UserFileModel):
     os: OsVersions | None = Field(
         None,
         description="The OS version. During an upgrade, list each version that nodes still run; "
-        "new nodes get the newest. Default: the top-level `os`.",
+        "new nodes get `target_os`. Default: the top-level `os`.",
+    )
+    target_os: OsVersion | None = Field(
+        None,
+        description="The one of those OS versions that new nodes get. Set it to go back to an "
+        "older one. Default: the newest.",
+    )
+    flavor: Flavor | None = Field(
+        None, description="The flavor of the pool's image. Default: the top-level `flavor`."
     )
     driver: DriverPin | None = Field(
         None,
@@ -128,6 +174,17 @@ class Pool(UserFileModel):
     )
     cuda: CudaLevel | None = Field(
         None, description="The lowest CUDA level that the driver must offer, such as `12.2`."
+    )
+    modules: ModuleTypeName | None = Field(
+        None, description="The type of the kernel modules. Default: the installer's choice."
+    )
+    module_parameters: ModuleParameters = Field(
+        {},
+        description="The parameters of the modules `nvidia`, `nvidia-uvm` and `nvidia-modeset`, "
+        "such as `{nvidia-uvm: [uvm_disable_hmm=1]}`.",
+    )
+    driver_pod: DriverPod = Field(
+        default_factory=DriverPod, description="The installer's tolerations and upgrade policy."
     )
     mig: Mig = Field(
         (),
@@ -140,15 +197,75 @@ class Pool(UserFileModel):
         le=MAX_TIME_SLICES,
         description="How many pods may take turns on each GPU or MIG device, with no isolation.",
     )
+    mps: int | None = Field(
+        None,
+        ge=2,
+        le=MAX_MPS_CLIENTS,
+        description="How many pods share each GPU through NVIDIA's Multi-Process Service, each "
+        "with an equal part of its memory.",
+    )
     resource: Annotated[str, AfterValidator(str.lower)] | None = Field(
         None,
-        description="The resource that the pool's pods ask for. With `time_slices`, a name that "
-        "ends in `.shared` renames the resource. Default: `nvidia.com/gpu`, or the first MIG "
-        "profile.",
+        description="The resource that the pool's pods ask for. With `time_slices` or `mps`, a "
+        "name that ends in `.shared` renames the resource. Default: `nvidia.com/gpu`, or the "
+        "first MIG profile.",
     )
     zones: Many[Word] = Field(
         (), description="The pool's availability zones. Default: the top-level `zones`."
     )
+    labels: NodeLabels = Field({}, description="More labels for the nodes.")
+    taints: Taints = Field(
+        (), description="More taints for the nodes, such as `dedicated=research:NoSchedule`."
+    )
+    volume_gib: VolumeSize | None = Field(
+        None,
+        description="The size of each node's root volume, in GiB. Default: the top-level "
+        "`volume_gib`.",
+    )
+    capacity: Capacity = Field(
+        "on-demand",
+        description="How the machines are bought. `reserved` is a capacity reservation, and "
+        "`block` a capacity block. Both need `reservation`.",
+    )
+    reservation: ReservationId | None = Field(
+        None, description="The id of the capacity reservation or block."
+    )
+    placement_group: PlacementGroup | None = Field(
+        None,
+        description="An EC2 placement group that you have made, by its name or its id (`pg-...`).",
+    )
+    max_surge: NodeShare | None = Field(
+        None,
+        description="How many extra nodes may run while nodes are replaced: a number, or a share "
+        "such as `25%`. Default: the cluster manager's.",
+    )
+    max_unavailable: NodeShare | None = Field(
+        None,
+        description="How many nodes may be out of service then. Default: the cluster manager's.",
+    )
+    efa: bool = Field(
+        False,
+        description="Whether the nodes get Amazon's Elastic Fabric Adapter, for training across "
+        "nodes.",
+    )
+    local_disks: LocalDisks | None = Field(
+        None,
+        description="Put containerd's and the kubelet's data on the machine's own NVMe disks.",
+    )
+    patch: Patches = Field(
+        {},
+        description="Anything else, to [merge into a generated object]"
+        "(../how-to/clusters/pool-settings.md#patch-an-object), by consumer and kind.",
+    )
+
+    @property
+    def machine(self) -> str:
+        """The first machine type."""
+        return self.machines[0]
+
+    @property
+    def pods_per_device(self) -> int:
+        return self.mps or self.time_slices
 
     @model_validator(mode="after")
     def _check_consistency(self) -> "Pool":
@@ -158,6 +275,30 @@ class Pool(UserFileModel):
             )
         if self.gpus and not self.gpu:
             raise ValueError(f"{self.name} has `gpus`, which counts a `gpu`; name it too")
+        if len(self.machines) > MAX_MACHINES:
+            raise ValueError(f"{self.name} has over {MAX_MACHINES} machine types")
+        if self.mps and (self.mig or self.time_slices > 1):
+            raise ValueError(f"{self.name} has `mps`, which excludes `mig` and `time_slices`")
+        if turns_gsp_off(self.module_parameters) and self.modules != "proprietary":
+            raise ValueError(f"{self.name} turns the GSP off, which needs `modules: proprietary`")
+        if self.max_surge == 0 and not self.max_unavailable:
+            raise ValueError(
+                f"with a `max_surge` of 0, {self.name} needs a `max_unavailable` of 1 or more, or "
+                "no node could be replaced"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_reservation(self) -> "Pool":
+        is_reserved = self.capacity in ("reserved", "block")
+        if is_reserved and not self.reservation:
+            raise ValueError(f"{self.name} has `capacity: {self.capacity}`; name its `reservation`")
+        if self.reservation and not is_reserved:
+            raise ValueError(
+                f"{self.name} has a `reservation`; set `capacity` to reserved or block"
+            )
+        if self.reservation and len(self.machines) > 1:
+            raise ValueError(f"a reservation is for one machine type, and {self.name} has several")
         return self
 
 
@@ -172,6 +313,7 @@ class PoolsFile(ExtraTables):
         "provider",
         "accelerator_label",
         "namespace",
+        "mirror",
     )
 
     format: Annotated[int, AfterValidator(check_schema_version)] = Field(
@@ -193,7 +335,7 @@ class PoolsFile(ExtraTables):
         description="The cluster autoscaler's cloud provider, which decides the accelerator "
         "label. Default: each machine's cloud.",
     )
-    accelerator_label: Annotated[LabelKey, AfterValidator(_check_label_domain)] | None = Field(
+    accelerator_label: Annotated[LabelKey, AfterValidator(check_label_domain)] | None = Field(
         None,
         description="The key of the node label that names the GPU, if you want one of your own. "
         "Default: the provider's.",
@@ -212,9 +354,7 @@ class PoolsFile(ExtraTables):
         "covers `aws-eks-k8s134`. For stock nodes it is `cloud` unless you write `metal`. Default: "
         "the one that suits the consumers.",
     )
-    volume_gib: int = Field(
-        100, ge=8, le=65536, description="The size of each node's root volume, in GiB."
-    )
+    volume_gib: VolumeSize = Field(100, description="The size of each node's root volume, in GiB.")
     mig_strategy: Annotated[MigStrategy, BeforeValidator(to_lower_case)] | None = Field(
         None,
         description="How the whole cluster offers MIG devices: as `nvidia.com/gpu` (`single`), or "
@@ -237,6 +377,14 @@ class PoolsFile(ExtraTables):
     test_image: Annotated[str, matching(r"\w[\w./:@-]{0,400}", "an image", tidy=str)] = Field(
         "python:3.13-slim",
         description="The container image of the test pods. It needs glibc and `python3`.",
+    )
+    mirror: Annotated[str, AfterValidator(_check_mirror)] | None = Field(
+        None,
+        description="A registry and a path that take the place of the host in every container "
+        "image, for [an air gap](../how-to/clusters/air-gap.md). It needs `charts`.",
+    )
+    charts: ChartFiles = Field(
+        default_factory=ChartFiles, description="The Helm charts whose images `pools` lists."
     )
     gpu_operator: GpuOperatorSettings = Field(
         default_factory=GpuOperatorSettings, description="Settings for the GPU Operator."

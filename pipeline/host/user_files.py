@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO
 
@@ -52,9 +53,9 @@ def read_text(path: Path) -> str:
         ) from None
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, verbatim: Collection[str] = ()) -> Document:
     """Read a YAML file, keeping its line numbers for messages."""
-    return parse_document(display_path(path), read_bytes(path))
+    return parse_document(display_path(path), read_bytes(path), verbatim)
 
 
 def read_key(path: str | Path) -> tuple[str, bytes]:

@@ -19,7 +19,7 @@ class Choice:
 
     # What new nodes get.
     resolution: Resolution
-    # The same driver on each of the older OS versions that the pool's nodes still run.
+    # The same driver on each of the other OS versions that the pool's nodes still run.
     earlier: tuple[BuiltPair, ...]
     warnings: tuple[str, ...]
     # The chosen flavor, and the others that would suit the machine as well.
@@ -27,14 +27,15 @@ class Choice:
 
 
 def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[str]) -> Choice:
-    """Choose the best pair on the newest OS version whose driver also serves the older ones.
+    """Choose the best pair for new nodes whose driver also serves the other `os_versions`.
 
-    Without `os_versions`, any OS version will do. Raises `NothingFits`.
+    New nodes get the request's OS version, or else the newest of those. With neither, any will do.
+    Raises `NothingFits`.
     """
     versions = sorted(set(os_versions), key=os_order, reverse=True)
-    newest = versions[0] if versions else None
-    older = versions[1:]
-    request = replace(request, os_version=newest)
+    target = request.os_version or next(iter(versions), None)
+    older = [version for version in versions if version != target]
+    request = replace(request, os_version=target)
     candidates = fitting_pairs(manifest, request)
     if not candidates:
         raise explain_no_match(manifest, request)
@@ -48,6 +49,7 @@ def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[
         kubernetes=None,
         unwanted_flavors=frozenset(),
         has_joined=True,
+        capabilities=(),
     )
     fitting_anywhere = fitting_pairs(manifest, lenient)
     reasons: dict[str, str] = {}
@@ -72,7 +74,7 @@ def choose(manifest: Manifest, request: NodeRequirements, os_versions: Sequence[
         )
         return Choice(resolution, earlier, tuple(dict.fromkeys(warnings)), flavors)
     raise NothingFits(
-        f"both {newest} and {' and '.join(older)}",
+        f"both {target} and {' and '.join(older)}",
         reasons,
         "Build one driver for all of them, or move the work to a new pool on the new version.",
     )

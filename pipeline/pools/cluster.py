@@ -1,39 +1,23 @@
-"""Resolves every pool of a pools file against a manifest, for the exporters."""
+"""A cluster's pools with the pairs chosen for them, as the exporters get them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import cache, partial
 
-from pipeline.errors import GpubakeError, InputError, raise_all
-from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of
-from pipeline.formats.kubernetes import replaces_containerd
+from pipeline.errors import GpubakeError
+from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Channel, Manifest
-from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.oci_repository import OciRepository, mirrored
 from pipeline.formats.pools import MigStrategy, Pool, PoolsFile, Provider
-from pipeline.formats.versions import numbers_of
 from pipeline.pools import labels
-from pipeline.pools.choice import Choice, choose
-from pipeline.pools.flavors import (
-    ImageNeeds,
-    ambiguity_errors,
-    common_join_method,
-    explain_refusal,
-    unusable_flavors,
-)
-from pipeline.pools.joining import JoinMethod, join_methods
+from pipeline.pools.choice import Choice
+from pipeline.pools.joining import JoinMethod
 from pipeline.pools.node_hardware import (
-    GPU_RESOURCE,
     LoadedPoolsFile,
     NodeHardware,
-    node_hardware_of,
 )
-from pipeline.project.features.model import names_in
-from pipeline.resolve.branches import with_branch_facts
 from pipeline.resolve.fit import AUTODRIVER
 from pipeline.resolve.hardware import Hardware
 from pipeline.resolve.no_match import NothingFits
-from pipeline.resolve.request import NodeRequirements
 
 
 @dataclass(frozen=True)
@@ -45,6 +29,13 @@ class ReleaseSource:
     repository: OciRepository | None = None
     url: str | None = None
     public_keys: tuple[str, ...] = ()
+
+    def through(self, mirror: str | None) -> "ReleaseSource":
+        """Return a copy whose installers come from the mirror, unless they are there already."""
+        if not mirror or not self.repository or self.repository.host == mirror.partition("/")[0]:
+            return self
+        address = mirrored(self.repository.reference, mirror)
+        return replace(self, repository=OciRepository.parse(address))
 
 
 @dataclass(frozen=True)
@@ -63,6 +54,9 @@ class ConsumerRequirements:
     makes_nodes: bool = False
     # The ways in which that one can make a node join, if it brings no kubelet.
     join_methods: tuple[JoinMethod, ...] = ()
+    # Whether pods get GPUs by Dynamic Resource Allocation, and not from the device plugin.
+    dra: bool = False
+    oldest_branch: tuple[int, str] | None = None
 
     @property
     def picks_at_boot(self) -> bool:
@@ -81,6 +75,31 @@ class ResolvedPool:
     zones: tuple[str, ...]
     # The driver that a self-picking node is held to, if any.
     pin: str | None
+    volume_gib: int
+    uses_dra: bool
+
+    @property
+    def taints(self) -> list[dict[str, str]]:
+        return labels.taints_of(self.pool)
+
+    @property
+    def taints_text(self) -> str:
+        """Its taints, as the kubelet's flag takes them."""
+        return ",".join(map(labels.taint_text, self.taints))
+
+    @property
+    def rolling_limits(self) -> dict[str, int | str]:
+        """The limits on a replacement of its nodes that the file sets, as Kubernetes names them."""
+        limits = {"maxSurge": self.pool.max_surge, "maxUnavailable": self.pool.max_unavailable}
+        return {name: limit for name, limit in limits.items() if limit is not None}
+
+    @property
+    def planned_resources(self) -> dict[str, int]:
+        """What an autoscaler is to expect of a node that is not there yet."""
+        resources = {} if self.uses_dra else dict(self.resources)
+        if self.pool.efa:
+            resources[labels.EFA_RESOURCE] = len(self.node_hardware.machine.efa_cards)
+        return resources
 
     @property
     def pool(self) -> Pool:
@@ -97,7 +116,7 @@ class ResolvedPool:
 
     @property
     def built_pairs(self) -> tuple[BuiltPair, ...]:
-        """The pair for new nodes, and then those of the older OS versions."""
+        """The pair for new nodes, and then those of the other OS versions."""
         return self.built_pair, *self.choice.earlier
 
     @property
@@ -147,215 +166,3 @@ class UnservedError(GpubakeError):
             first, *rest = cause.lines()
             lines += [f"pool {name}: {first}", *rest]
         return lines
-
-
-def plan_cluster(
-    pools_file: LoadedPoolsFile, source: ReleaseSource, requirements: ConsumerRequirements
-) -> Cluster:
-    """Choose a pair for each pool. Raises `UnservedError` with every pool that none fits."""
-    file = pools_file.file
-    hardware = pools_file.hardware(source.manifest)
-    source = replace(source, manifest=with_branch_facts(source.manifest, hardware))
-    nodes, strategy = node_hardware_of(pools_file, hardware)
-    raise_all(
-        pools_file.pool_error(node.pool, "machine", "its cloud is not known", "Set `provider`.")
-        for node in nodes
-        if not (_provider_of(file, requirements, node) or file.accelerator_label)
-    )
-    needs = _image_needs(file, requirements)
-    unusable = unusable_flavors(pools_file, source.manifest, needs)
-    pools = []
-    refusals = {}
-    # Many pools differ only in what the choice does not depend on.
-    cached_choose = cache(partial(choose, source.manifest))
-    for node in nodes:
-        request = _requirements_of(file, source, requirements, node, hardware)
-        request = replace(request, unwanted_flavors=unusable)
-        os_versions = node.pool.os or file.os or ()
-        try:
-            choice = cached_choose(request, os_versions)
-        except NothingFits as no_match:
-            _blame_kubernetes(pools_file, source.manifest, request, os_versions, no_match)
-            refusals[node.pool.name] = explain_refusal(source.manifest, needs, unusable, no_match)
-            continue
-        pin = _driver_pin(source.manifest, request, choice) if requirements.picks_at_boot else None
-        pools.append(_resolved_pool(file, requirements, strategy, node, choice, pin))
-    if refusals:
-        raise UnservedError(refusals)
-    raise_all(error for pool in pools for error in _too_new_profiles(pools_file, pool))
-    _refuse_mixing(pools_file, pools)
-    if requirements.makes_nodes:
-        raise_all(
-            error for pool in pools for error in ambiguity_errors(pools_file, pool.choice.flavors)
-        )
-    images = list(images_of(pool.built_pair for pool in pools))
-    method = common_join_method(pools_file, images, needs)
-    return Cluster(pools_file, source, requirements, strategy, tuple(pools), hardware, method)
-
-
-def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
-    """Yield the warnings about a pool that hold for every consumer."""
-    yield from pool.choice.warnings
-    flavor = pool.built_pair.pair.flavor
-    if image := pool.built_pair.image:
-        for judgement in _image_needs(cluster.file, cluster.requirements).judgements(image):
-            if judgement.answer == "unknown":
-                yield f"flavor {flavor} {judgement.reason}"
-    yield from _kubernetes_warnings(cluster, pool)
-    if AUTODRIVER in names_in(flavor) and not cluster.requirements.picks_at_boot:
-        yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
-    if pool.pin and pool.pin != pool.pool.driver:
-        yield f"its nodes are pinned to {pool.pin}, as another driver is known to fail on them"
-    if GPU_RESOURCE not in pool.resources:
-        yield (
-            f"no accelerator label is set: the autoscaler would wait for ever for {GPU_RESOURCE}, "
-            "which these nodes do not offer. It may buy a spare node while one starts"
-        )
-
-
-def _kubernetes_warnings(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
-    """Warn of a containerd that has ended, and of what the choice was not held to."""
-    image = pool.built_pair.image
-    if not image or replaces_containerd(image.flavor):
-        return
-    table, version = cluster.hardware.kubernetes, cluster.file.kubernetes
-    yield from table.end_of_life_warnings(image.containerd, datetime.now(UTC).date())
-    if version:
-        for earlier in images_of(pool.choice.earlier):
-            judgement = table.judge(earlier, version)
-            if judgement.answer == "no":
-                yield f"do not go back to {earlier.id}: {judgement.reason}"
-    elif cluster.join_method:
-        kubelet = image.components.get("kubelet")
-        program = f"kubelet {kubelet}" if kubelet else f"containerd {image.containerd}"
-        yield (
-            f"{image.id} has {program}: set `kubernetes` to have it checked against the cluster's "
-            "version"
-        )
-
-
-def _image_needs(file: PoolsFile, requirements: ConsumerRequirements) -> ImageNeeds:
-    return ImageNeeds(requirements.features, join_methods(file, requirements.join_methods))
-
-
-def _blame_kubernetes(
-    pools_file: LoadedPoolsFile,
-    manifest: Manifest,
-    request: NodeRequirements,
-    os_versions: Sequence[str],
-    no_match: NothingFits,
-) -> None:
-    """Raise an error at the file's `kubernetes`, if only that keeps a pool from having a pair."""
-    if not request.kubernetes:
-        return
-    try:
-        choice = choose(manifest, replace(request, kubernetes=None), os_versions)
-    except NothingFits:
-        return
-    image = choice.resolution.built_pair.image
-    assert image, "a stock pair is never known not to serve a version"
-    reason = request.hardware.kubernetes.judge(image, request.kubernetes).reason
-    message = f"{image.id} does not serve Kubernetes {request.kubernetes}: {reason}"
-    raise pools_file.error(("kubernetes",), message, no_match.hint)
-
-
-def _provider_of(
-    file: PoolsFile, requirements: ConsumerRequirements, node: NodeHardware
-) -> Provider | None:
-    of_machine = labels.PROVIDER_OF[node.machine.cloud] if node.machine.cloud else None
-    return requirements.provider or file.provider or of_machine
-
-
-def _requirements_of(
-    file: PoolsFile,
-    source: ReleaseSource,
-    requirements: ConsumerRequirements,
-    node: NodeHardware,
-    hardware: Hardware,
-) -> NodeRequirements:
-    # A flavor that is named is trusted: it may include a feature without naming it.
-    return NodeRequirements(
-        gpus=node.gpus if len(node.gpus) > 1 else (),
-        machines=(node.machine,),
-        cuda=node.pool.cuda,
-        driver=node.pool.driver,
-        flavor=file.flavor,
-        kubernetes=file.kubernetes,
-        features=() if file.flavor else requirements.features,
-        unwanted_features=() if file.flavor or requirements.picks_at_boot else (AUTODRIVER,),
-        channel=source.channel,
-        # The consumers that bring a provider all start from an AMI.
-        cloud="aws" if requirements.provider else None,
-        needs_image=requirements.own_image,
-        mig=node.mig_use,
-        needs_device_plugin=True,
-        under_operator=requirements.operator,
-        rejects_vm_failure=True,
-        hardware=hardware,
-    )
-
-
-def _driver_pin(manifest: Manifest, request: NodeRequirements, choice: Choice) -> str | None:
-    """Return the driver that a self-picking node must be held to, if any.
-
-    If a newer driver of its image is known to fail there, the node is pinned to the chosen one.
-    It might otherwise pick the newer: a node knows nothing of the pools file's rows, and one from
-    an older image knows of no failure.
-    """
-    chosen = choice.resolution.built_pair
-    for built in built_pairs(manifest):
-        if built.pair.image != chosen.pair.image or _recency(built) <= _recency(chosen):
-            continue
-        is_offered = request.accepts(built) and not request.driver_obstacle(built)
-        if is_offered and request.known_failure(built):
-            return chosen.installer.version
-    return request.driver
-
-
-def _recency(built: BuiltPair) -> tuple[tuple[int, ...], int]:
-    return numbers_of(built.installer.driver), built.installer.revision
-
-
-def _resolved_pool(
-    file: PoolsFile,
-    requirements: ConsumerRequirements,
-    strategy: MigStrategy,
-    node: NodeHardware,
-    choice: Choice,
-    pin: str | None,
-) -> ResolvedPool:
-    provider = _provider_of(file, requirements, node)
-    resources = node.resources(strategy)
-    node_labels = {labels.POOL: node.pool.name}
-    if not requirements.picks_at_boot and not requirements.extension:
-        node_labels[labels.DRIVER] = choice.resolution.built_pair.installer.version
-    accelerator_label = file.accelerator_label
-    if not accelerator_label and provider:
-        accelerator_label = labels.ACCELERATOR[provider]
-    if accelerator_label and GPU_RESOURCE in resources:
-        node_labels[accelerator_label] = labels.accelerator_value(node.gpus[0])
-    node_labels |= labels.sharing_labels(node)
-    zones = tuple(dict.fromkeys(zone.lower() for zone in node.pool.zones or file.zones))
-    return ResolvedPool(node, choice, provider, node_labels, resources, zones, pin)
-
-
-def _refuse_mixing(pools_file: LoadedPoolsFile, pools: Sequence[ResolvedPool]) -> None:
-    """Refuse a cluster that has both stock nodes and images of gpubake's.
-
-    The operator's toolkit is on or off for the whole cluster. Stock nodes need it, and it would
-    replace the toolkit in an image.
-    """
-    stock = [pool.name for pool in pools if any(not built.image for built in pool.built_pairs)]
-    with_image = [pool.name for pool in pools if any(built.image for built in pool.built_pairs)]
-    if stock and with_image:
-        raise pools_file.error(
-            (),
-            f"pool {stock[-1]} would run a stock image, and {with_image[-1]} one of gpubake's",
-            "Set `flavor`: only stock nodes take the operator's toolkit.",
-        )
-
-
-def _too_new_profiles(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
-    """Yield an error for each MIG profile that the pool's driver branch does not have yet."""
-    for message in pool.node_hardware.profiles_missing_from(pool.built_pair.driver.branch):
-        yield pools_file.pool_error(pool.pool, "mig", message, "Take another profile or driver.")

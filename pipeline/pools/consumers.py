@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from pipeline.errors import InputError, suggest
+from pipeline.errors import InputError, raise_all, suggest
 from pipeline.formats.pools import Provider
 from pipeline.pools.cluster import (
     Cluster,
     ConsumerRequirements,
     ReleaseSource,
-    plan_cluster,
-    warnings_of,
 )
 from pipeline.pools.exporters import (
     autoscaler,
     cluster_api,
     device_plugin,
+    dra,
+    efa,
     eks,
     gardener,
     gardener_extension,
@@ -23,11 +23,15 @@ from pipeline.pools.exporters import (
     karpenter,
     kops,
     kubeadm,
+    terraform,
 )
-from pipeline.pools.exporters.common import common_files
+from pipeline.pools.exporters.common import common_files, image_list
 from pipeline.pools.exporters.files import ConsumerFiles
 from pipeline.pools.joining import JoinMethod
 from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.places import placeless_settings
+from pipeline.pools.planning import plan_cluster
+from pipeline.pools.pool_warnings import warnings_of
 from pipeline.resolve.fit import AUTODRIVER
 
 
@@ -60,6 +64,14 @@ CONSUMERS = {
         "serve the GPUs",
         ConsumerRequirements(features=(AUTODRIVER,), own_image=True),
     ),
+    "dra": _Consumer(
+        dra.export,
+        "serve the GPUs",
+        # With DRA the operator brings no toolkit, which on a stock node turns CDI on.
+        ConsumerRequirements(
+            operator=True, own_image=True, dra=True, oldest_branch=(dra.OLDEST_BRANCH, "DRA")
+        ),
+    ),
     "gardener": _Consumer(
         gardener.export,
         "make the nodes",
@@ -78,6 +90,9 @@ CONSUMERS = {
         cluster_api.export, "make the nodes", _joining_by("kubeadm", provider="cluster-api")
     ),
     "kubeadm": _Consumer(kubeadm.export, "make the nodes", _joining_by("kubeadm")),
+    "terraform": _Consumer(
+        terraform.export, "make the nodes", ConsumerRequirements(makes_nodes=True)
+    ),
     "cluster-autoscaler": _Consumer(autoscaler.export, "scale", ConsumerRequirements()),
 }
 
@@ -117,14 +132,23 @@ def configure(
     requirements = _combine([CONSUMERS[name].requirements for name in names])
     if "gardener" in names:
         requirements = gardener_extension.requirements_with(pools_file, requirements)
-    cluster = plan_cluster(pools_file, source, requirements)
+    if "terraform" in names:
+        requirements = terraform.requirements_with(pools_file.file, requirements)
+    raise_all(placeless_settings(pools_file, names))
+    cluster = plan_cluster(pools_file, source.through(pools_file.file.mirror), requirements)
 
-    shared_files = common_files(cluster)
+    for_efa = efa.plugin_files(cluster)
+    shared_files = {**common_files(cluster), **for_efa.files}
     exports = {}
     warnings = [(pool.name, text) for pool in cluster.pools for text in warnings_of(cluster, pool)]
+    warnings += for_efa.warnings
     for name in names:
         export = CONSUMERS[name].export(cluster)
-        exports[name] = replace(export, files={**export.files, **shared_files})
+        files = {**export.files, **shared_files}
+        if CONSUMERS[name].pulls_installers:
+            charts = {**export.chart_images, **for_efa.chart_images}
+            files["images.txt"] = image_list(cluster, source.repository, charts)
+        exports[name] = replace(export, files=files)
         warnings += export.warnings
     return Configuration(cluster, exports, _merge_warnings(warnings))
 
@@ -137,6 +161,8 @@ def _combine(requirements: Sequence[ConsumerRequirements]) -> ConsumerRequiremen
         operator=any(each.operator for each in requirements),
         makes_nodes=any(each.makes_nodes for each in requirements),
         join_methods=tuple(method for each in requirements for method in each.join_methods),
+        dra=any(each.dra for each in requirements),
+        oldest_branch=max(filter(None, (e.oldest_branch for e in requirements)), default=None),
     )
 
 

@@ -7,6 +7,7 @@ from pipeline.errors import InputError
 from pipeline.formats.kubernetes import Judgement
 from pipeline.formats.manifest import Image, Manifest
 from pipeline.formats.naming import flavor_covers, without_kubernetes
+from pipeline.formats.pools import Pool
 from pipeline.pools.joining import JoinMethod, judge_feature, judge_join, method_of, own_features
 from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.resolve.no_match import NothingFits
@@ -39,19 +40,22 @@ class ImageNeeds:
 
 
 def unusable_flavors(
-    pools_file: LoadedPoolsFile, manifest: Manifest, needs: ImageNeeds
+    pools_file: LoadedPoolsFile, manifest: Manifest, needs: ImageNeeds, pool: Pool
 ) -> frozenset[str]:
-    """Return the flavors that no pool may take. Refuse a `flavor` that is known not to do.
+    """Return the flavors that the pool may not take. Refuse a `flavor` that is known not to do.
 
     One that may or may not join is trusted if the file names it. With a join script, one with a
     feature of the user's own is trusted too.
     """
-    if named := pools_file.file.flavor:
+    if named := pool.flavor or pools_file.file.flavor:
         images = [image for image in manifest.images if flavor_covers(named, image.flavor)]
         obstacles = {image.flavor: cause for image in images if (cause := needs.obstacle(image))}
         if images and all(image.flavor in obstacles for image in images):
             message = f"flavor {named} {obstacles[images[0].flavor]}, so its nodes would not work"
-            raise pools_file.error(("flavor",), message, f"{needs.advice()} Name that as `flavor`.")
+            hint = f"{needs.advice()} Name that as `flavor`."
+            if pool.flavor:
+                raise pools_file.pool_error(pool, "flavor", message, hint)
+            raise pools_file.error(("flavor",), message, hint)
         return frozenset(obstacles)
     if not needs.methods:
         return frozenset()

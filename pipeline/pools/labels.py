@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pipeline.formats import mig
-from pipeline.formats.digests import sha256_of_bytes
+from pipeline.formats.digests import digest_of, sha256_of_bytes
 from pipeline.formats.hardware import Cloud
-from pipeline.formats.pools import Provider
+from pipeline.formats.pools import Pool, Provider
+from pipeline.formats.settings.nodes import parts_of
 from pipeline.pools.node_hardware import GPU_RESOURCE, NodeHardware
 from pipeline.resolve.hardware import Gpu
 
@@ -15,12 +16,16 @@ POOL = "gpubake/pool"
 DRIVER = "gpubake/driver"
 MIG_LAYOUT = "nvidia.com/mig.config"
 PLUGIN_CONFIG = "nvidia.com/device-plugin.config"
+EFA = "vpc.amazonaws.com/efa.present"
+EFA_RESOURCE = "vpc.amazonaws.com/efa"
+DRA_DRIVER = "gpu.nvidia.com"
+# GPU feature discovery sets it where there is one, and the MPS daemon runs only there.
+MPS_CAPABLE = "nvidia.com/mps.capable"
 # Node Feature Discovery's. The GPU Operator ends an installer's tag with their values.
 OS_ID = "feature.node.kubernetes.io/system-os_release.ID"
 OS_VERSION_ID = "feature.node.kubernetes.io/system-os_release.VERSION_ID"
 
 TAINT = {"key": GPU_RESOURCE, "value": "present", "effect": "NoSchedule"}
-TAINT_TEXT = "{key}={value}:{effect}".format_map(TAINT)
 TOLERATION = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
 
 # What each provider of the cluster autoscaler calls its GPU label.
@@ -46,6 +51,50 @@ def accelerator_value(gpu: Gpu) -> str:
     return value[:_MAX_LABEL_LENGTH].rstrip("-")
 
 
+def driver_value(version: str, pool: Pool) -> str:
+    """Return the value of DRIVER by which a `per-version` NVIDIADriver selects a pool's nodes.
+
+    Pools whose installers differ in more than the version cannot share that object. So their value
+    ends in a digest of the difference, and no node is ever selected by two.
+    """
+    own = pool.model_dump(
+        mode="json",
+        include={"modules", "module_parameters", "driver_pod", "taints"},
+        exclude_defaults=True,
+    )
+    own |= {name: pool.patch[name] for name in ("gpu-operator", "dra") if pool.patch.get(name)}
+    return f"{version}_{digest_of(own)[:8]}" if own else version
+
+
+def version_in(driver_value: str) -> str:
+    return driver_value.partition("_")[0]
+
+
+def object_name_for(driver_value: str) -> str:
+    """Return the name of the `per-version` NVIDIADriver that selects this value."""
+    return f"gpubake-{re.sub('[._]', '-', driver_value)}"
+
+
+def taints_of(pool: Pool) -> list[dict[str, str]]:
+    return [TAINT, *map(parts_of, pool.taints)]
+
+
+def taint_text(taint: Mapping[str, str]) -> str:
+    """Format a taint as the kubelet and kubectl take it."""
+    pair = f"{taint['key']}={taint['value']}" if "value" in taint else taint["key"]
+    return f"{pair}:{taint['effect']}"
+
+
+def tolerations_for(pools: Iterable[Pool]) -> list[dict[str, str]]:
+    """Return the tolerations of a pod that must run on the nodes of all these pools."""
+    texts = {text for pool in pools for text in (*pool.taints, *pool.driver_pod.tolerations)}
+    own = [parts_of(text) for text in sorted(texts)]
+    return [
+        TOLERATION,
+        *({"operator": "Equal" if "value" in parts else "Exists", **parts} for parts in own),
+    ]
+
+
 def mig_layout_name(node: NodeHardware) -> str:
     """Return the name under which the MIG manager finds the node's layout.
 
@@ -59,14 +108,15 @@ def mig_layout_name(node: NodeHardware) -> str:
 
 
 def plugin_config_name(node: NodeHardware) -> str:
-    """Return the name under which the device plugin finds the node's time slicing."""
-    return f"slices-{node.pool.time_slices}{'-renamed' if node.has_shared_suffix else ''}"
+    """Return the name under which the device plugin finds how the node shares its GPUs."""
+    way = "mps" if node.pool.mps else "slices"
+    return f"{way}-{node.pool.pods_per_device}{'-renamed' if node.has_shared_suffix else ''}"
 
 
 def sharing_labels(node: NodeHardware) -> dict[str, str]:
     """Return the labels that select the node's MIG layout and time slicing."""
     labels = {MIG_LAYOUT: mig_layout_name(node)} if node.has_mig else {}
-    if node.pool.time_slices > 1:
+    if node.pool.pods_per_device > 1:
         labels[PLUGIN_CONFIG] = plugin_config_name(node)
     return labels
 

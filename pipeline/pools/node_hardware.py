@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeline.errors import InputError, raise_all, suggest
 from pipeline.formats import mig
 from pipeline.formats.manifest import Manifest
-from pipeline.formats.pools import MigStrategy, Pool, PoolsFile
+from pipeline.formats.pools import VERBATIM_KEYS, MigStrategy, Pool, PoolsFile
 from pipeline.formats.tables import join_tables, parse_tables
 from pipeline.formats.user_file.document import Document, Place
 from pipeline.host import shipped
@@ -23,6 +23,8 @@ GPU_RESOURCE = "nvidia.com/gpu"
 SHARED_SUFFIX = ".shared"
 
 _MIG_RESOURCE = "nvidia.com/mig-"
+_BEFORE_VOLTA = ("Kepler", "Maxwell", "Pascal")
+_MPS_CLIENTS_BEFORE_VOLTA = 16
 _EXAMPLE = shipped.MATRICES / "pools.yaml"
 
 
@@ -46,7 +48,7 @@ class LoadedPoolsFile:
                 f"there is no pools file at {display_path(path)}",
                 f"Name one with --pools, or start from {display_path(_EXAMPLE)}.",
             )
-        document = read_document(path)
+        document = read_document(path, VERBATIM_KEYS)
         return cls(path, document, document.validate(PoolsFile))
 
     def hardware(self, manifest: Manifest) -> Hardware:
@@ -82,11 +84,17 @@ class NodeHardware:
     """The hardware of one node of a pool, and how its GPUs are shared."""
 
     pool: Pool
-    machine: Machine
+    # Each has as many GPUs.
+    machines: tuple[Machine, ...]
     # The variants that its GPU may be.
     gpus: tuple[Gpu, ...]
     # The MIG devices of each GPU. A whole GPU has an empty entry.
     layouts: tuple[mig.Devices, ...]
+
+    @property
+    def machine(self) -> Machine:
+        """The first of its machines."""
+        return self.machines[0]
 
     @property
     def machine_type(self) -> str:
@@ -131,7 +139,9 @@ class NodeHardware:
             if not layout:
                 counts[GPU_RESOURCE] += 1
             for profile, count in layout.items():
-                resource = _MIG_RESOURCE + profile if strategy == "mixed" else GPU_RESOURCE
+                resource = (
+                    _MIG_RESOURCE + mig.name_of(profile) if strategy == "mixed" else GPU_RESOURCE
+                )
                 counts[resource] += count
         return dict(sorted(counts.items()))
 
@@ -139,7 +149,7 @@ class NodeHardware:
         """Count what the device plugin advertises, by resource name."""
         suffix = SHARED_SUFFIX if self.has_shared_suffix else ""
         devices = self.devices(strategy)
-        return {name + suffix: count * self.pool.time_slices for name, count in devices.items()}
+        return {name + suffix: count * self.pool.pods_per_device for name, count in devices.items()}
 
 
 def node_hardware_of(
@@ -175,38 +185,69 @@ def _errors_at(pools_file: LoadedPoolsFile, pool: Pool, key: str) -> Iterator[No
 
 
 def _node_of(pools_file: LoadedPoolsFile, pool: Pool, hardware: Hardware) -> NodeHardware:
+    by_machine = dict(_machine_of(pools_file, pool, name, hardware) for name in pool.machines)
+    machines = tuple(by_machine)
+    gpus = tuple(dict.fromkeys(gpu for variants in by_machine.values() for gpu in variants))
+    raise_all(_machine_errors(pools_file, pool, machines))
+    with _errors_at(pools_file, pool, "mig"):
+        return NodeHardware(pool, machines, gpus, _layouts_of(pool, gpus, machines[0].gpu_count))
+
+
+def _machine_of(
+    pools_file: LoadedPoolsFile, pool: Pool, name: str, hardware: Hardware
+) -> tuple[Machine, tuple[Gpu, ...]]:
     gpus: tuple[Gpu, ...]
     if pool.gpu:
         with _errors_at(pools_file, pool, "gpu"):
-            machine, gpus = _machine_with_named_gpu(pool, pool.gpu, hardware)
+            machine, gpus = _machine_with_named_gpu(pool, name, pool.gpu, hardware)
     else:
         with _errors_at(pools_file, pool, "machine"):
-            machine = hardware.machine(pool.machine, "For another, give the pool `gpu` and `gpus`.")
+            machine = hardware.machine(name, "For another, give the pool `gpu` and `gpus`.")
         gpus = (machine.gpu,)
     if pool.nvswitch and machine.gpu_count == 1:
         message = "it has `nvswitch`, and only one GPU"
         raise pools_file.pool_error(pool, "nvswitch", message, "Set `gpus`, or remove `nvswitch`.")
     if pool.nvswitch is not None:
         machine = machine.with_nvswitch(pool.nvswitch)
-    with _errors_at(pools_file, pool, "mig"):
-        return NodeHardware(pool, machine, gpus, _layouts_of(pool, gpus, machine.gpu_count))
+    return machine, gpus
+
+
+def _machine_errors(
+    pools_file: LoadedPoolsFile, pool: Pool, machines: tuple[Machine, ...]
+) -> Iterator[InputError]:
+    """An autoscaler plans with one node for the whole pool, so its machines must be alike."""
+    first = machines[0]
+    for machine in machines:
+        both = f"{first.name} and {machine.name}"
+        if (machine.gpu_count, machine.cloud) != (first.gpu_count, first.cloud):
+            message = f"{both} differ in their number of GPUs, or in their cloud"
+            yield pools_file.pool_error(pool, "machine", message, "Make a pool for each.")
+        elif pool.mig and machine.gpu != first.gpu:
+            message = f"{both} have different GPUs, and a MIG layout is for one"
+            yield pools_file.pool_error(pool, "machine", message, "Make a pool for each.")
+        elif pool.efa and not machine.efa_cards:
+            message = f"{machine.name} has no EFA that gpubake knows of"
+            yield pools_file.pool_error(pool, "efa", message, "Take a type such as p5.48xlarge.")
+        elif pool.efa and first.efa_cards and machine.efa_cards != first.efa_cards:
+            message = f"{both} take different numbers of EFAs"
+            yield pools_file.pool_error(pool, "machine", message, "Make a pool for each.")
 
 
 def _machine_with_named_gpu(
-    pool: Pool, gpu_name: str, hardware: Hardware
+    pool: Pool, name: str, gpu_name: str, hardware: Hardware
 ) -> tuple[Machine, tuple[Gpu, ...]]:
     """Return the machine of a pool that sets `gpu`, and the variants that its GPU may be."""
     gpus = (hardware.gpu_with_id(gpu_name),) if ":" in gpu_name else hardware.gpus_named(gpu_name)
-    if listed := hardware.find_machine(pool.machine):
+    if listed := hardware.find_machine(name):
         is_its_gpu = listed.gpu.pci_id in {gpu.pci_id for gpu in gpus}
         if not is_its_gpu or pool.gpus not in (None, listed.gpu_count):
             message = f"{listed.name} has {listed.gpu_count} of {listed.gpu.name}"
             raise InputError(message, "Remove `gpu` and `gpus`.")
         return listed, (listed.gpu,)
-    machine = machine_with(pool.machine, gpus, pool.gpus or 1, is_exact=True)
+    machine = machine_with(name, gpus, pool.gpus or 1, is_exact=True)
     if not pool.gpus:
         # One GPU is only the default of `gpus`. The machine may have more, and NVSwitches.
-        with_any_count = machine_with(pool.machine, gpus, 1, is_exact=False)
+        with_any_count = machine_with(name, gpus, 1, is_exact=False)
         machine = machine.with_nvswitch(with_any_count.has_nvswitch)
     return machine, gpus
 
@@ -234,7 +275,7 @@ def _devices_of(layout: str | mig.Devices, variants: tuple[Gpu, ...]) -> mig.Dev
         raise InputError(f"the variants of {gpu.model} differ in MIG", f"Name one of: {names}.")
     if not profiles:
         raise InputError(f"{gpu.name} has no known MIG profile", "`time_slices` shares any GPU.")
-    named = [layout.removeprefix("all-")] if isinstance(layout, str) else layout
+    named = [mig.profile_in(layout)] if isinstance(layout, str) else layout
     for profile in named:
         if profile not in profiles and layout != mig.BALANCED:
             raise InputError(
@@ -258,7 +299,13 @@ def _sharing_errors(
 ) -> Iterator[InputError]:
     """Yield an error if the pool's MIG layout, time slices and resource disagree."""
     pool = node.pool
-    if node.has_mig and strategy == "none":
+    is_before_volta = any(
+        gpu.architecture and gpu.architecture.name in _BEFORE_VOLTA for gpu in node.gpus
+    )
+    if is_before_volta and (pool.mps or 0) > _MPS_CLIENTS_BEFORE_VOLTA:
+        message = f"its GPU takes at most {_MPS_CLIENTS_BEFORE_VOLTA} clients of MPS"
+        yield pools_file.pool_error(pool, "mps", message, "Ask for fewer.")
+    elif node.has_mig and strategy == "none":
         hint = f"Set it to {_simplest_strategy([node])}."
         yield pools_file.pool_error(
             pool, "mig", "it has a layout, and `mig_strategy` is none", hint
@@ -266,8 +313,8 @@ def _sharing_errors(
     elif node.needs_mixed and strategy == "single":
         message = "`mig_strategy: single` offers one profile on all GPUs, as nvidia.com/gpu"
         yield pools_file.pool_error(pool, "mig", message, "Set it to mixed.")
-    elif node.has_shared_suffix and pool.time_slices == 1:
-        message = f"only a pool with `time_slices` offers {SHARED_SUFFIX} resources"
+    elif node.has_shared_suffix and pool.pods_per_device == 1:
+        message = f"only a pool with `time_slices` or `mps` offers {SHARED_SUFFIX} resources"
         yield pools_file.pool_error(pool, "resource", message)
     elif pool.resource and pool.resource not in (offered := node.resources(strategy)):
         message = f"its nodes do not offer {pool.resource!r:.80}"

@@ -87,3 +87,20 @@ def _write_folder(folder: Path, export: ConsumerFiles, choices: dict[str, str]) 
     for name, content in {**export.files, _RECORD: record}.items():
         (folder / name).touch(mode=0o600 if export.is_secret else 0o666)
         (folder / name).write_text(content, encoding="utf-8")
+
+
+def drift(configuration: Configuration, folder: Path) -> dict[Path, str]:
+    """Return each file under `folder` that a run would change: `missing`, `changed` or `extra`."""
+    found = {}
+    for name, export in configuration.exports.items():
+        for file_name, content in export.files.items():
+            path = folder / name / file_name
+            if not path.is_file():
+                found[path] = "missing"
+            # A checkout may have changed the line ends.
+            elif path.read_bytes().replace(b"\r\n", b"\n") != content.encode():
+                found[path] = "changed"
+        for path in sorted((folder / name).glob("*")):
+            if path.name not in (*export.files, _RECORD):
+                found[path] = "extra"
+    return found

@@ -7,12 +7,11 @@ from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import fabric_gap
 from pipeline.formats.kubernetes import replaces_containerd
 from pipeline.formats.manifest import Evidence
-from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.node.driver.fit import EXTRA_GPUS
 from pipeline.node.gpus import ModuleType
 from pipeline.project.features.model import names_in
 from pipeline.resolve.evidence import PairEvidence, has_checked_driver_root
-from pipeline.resolve.fit import names_of, unlisted_gpus
+from pipeline.resolve.fit import has_capability, names_of, unlisted_gpus
 from pipeline.resolve.hardware import Machine
 from pipeline.resolve.request import NodeRequirements
 from pipeline.vendors.nvidia.toolkit import device_plugin_problem
@@ -102,10 +101,10 @@ def driver_root_caveat(built: BuiltPair) -> str | None:
 
 def has_efa(built: BuiltPair) -> bool | None:
     """Whether the kernel has the module for AWS's Elastic Fabric Adapter. None if unknown."""
-    if built.installer.os_tag == GARDEN_LINUX_TAG:
+    if has_capability(built, "efa"):
         return True
     if built.installer.os_tag.startswith("debian"):
-        # Debian builds the module for no kernel flavor.
+        # Debian builds the module for no kernel flavor. The feature `efa` adds it.
         return False
     return None
 

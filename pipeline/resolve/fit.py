@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from pipeline.formats.built_pairs import BuiltPair
+from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.node import gpus as node
 from pipeline.node.driver.errors import DriverError
 from pipeline.node.driver.fit import Installer, choose_module_type
@@ -12,6 +13,14 @@ from pipeline.project.features.model import names_in
 from pipeline.resolve.hardware import Gpu
 
 AUTODRIVER = "autodriver"
+
+
+def has_capability(built: BuiltPair, name: str) -> bool:
+    """Whether the pair's image is known to be able to do something, such as `efa`."""
+    # Garden Linux builds that module into its own kernels.
+    if name == "efa" and built.installer.os_tag == GARDEN_LINUX_TAG:
+        return True
+    return bool(built.image and name in built.image.capabilities)
 
 
 def listed_module_types(built: BuiltPair, gpu: Gpu) -> tuple[ModuleType, ...]:

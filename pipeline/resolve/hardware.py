@@ -73,6 +73,8 @@ class Machine:
     # None if its boot modes are unknown.
     is_bios_only: bool | None = None
     has_efa: bool = False
+    # The network cards that take an EFA. Empty if none does, or if no table says.
+    efa_cards: tuple[int, ...] = ()
     # If False, `fabric` is what the machine would need if it had NVSwitches.
     is_fabric_known: bool = True
 
@@ -233,6 +235,10 @@ class Hardware:
         if entry and entry.mig:
             geometry = self.table.mig_geometries.get(entry.mig.geometry, ())
             profiles = dict(zip(entry.mig.profiles, geometry, strict=False))
+            variants = [f"{smallest}+me" for smallest in entry.mig.profiles[:1]]
+            for variant in (*variants, *self.table.mig_variants.get(pci_id, ())):
+                if placement := profiles.get(re.split("[+-]", variant)[0]):
+                    profiles[variant] = placement
         return Gpu(
             pci_id=pci_id,
             name=name,
@@ -260,6 +266,7 @@ class Hardware:
                     # Azure has UEFI on some sizes, and no list of them was to be had.
                     is_bios_only=None if cloud == "azure" else family.is_bios_only(name),
                     has_efa=family.efa and count > 1,
+                    efa_cards=family.efa_cards(name),
                     is_fabric_known=family.nvswitch != "unknown" or count == 1,
                 )
 
@@ -282,6 +289,7 @@ class Hardware:
             arch=row.arch or base.arch,
             needs_grid=base.needs_grid if row.needs_grid is None else row.needs_grid,
             is_bios_only=base.is_bios_only if row.bios_only is None else row.bios_only,
+            efa_cards=() if row.efa is False else base.efa_cards,
             has_efa=base.has_efa if row.efa is None else row.efa,
         )
 

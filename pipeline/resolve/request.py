@@ -10,7 +10,7 @@ from pipeline.formats.versions import VersionRange
 from pipeline.project.features.model import names_in
 from pipeline.resolve.branches import known_cuda_level
 from pipeline.resolve.evidence import PairEvidence
-from pipeline.resolve.fit import gpu_doubt, gpu_obstacle, module_type_for
+from pipeline.resolve.fit import gpu_doubt, gpu_obstacle, has_capability, module_type_for
 from pipeline.resolve.hardware import Gpu, Hardware, Machine
 from pipeline.resolve.known_bad import Fault, FaultContext, MigUse, faults_of
 from pipeline.vendors.nvidia.toolkit import device_plugin_problem
@@ -46,6 +46,10 @@ class NodeRequirements:
     rejects_vm_failure: bool = False
     # If True, the nodes are in their cluster already, so a failure to join is no obstacle.
     has_joined: bool = False
+    # The oldest driver branch that will do, and what needs it.
+    oldest_branch: tuple[int, str] | None = None
+    # What the image must be able to do, such as `efa`.
+    capabilities: tuple[str, ...] = ()
     hardware: Hardware = field(default_factory=Hardware.shipped, compare=False, repr=False)
 
     @property
@@ -101,6 +105,7 @@ class NodeRequirements:
             or self.vm_obstacle(built)
             or self.kubernetes_obstacle(built)
             or self.cluster_obstacle(built)
+            or self.capability_obstacle(built)
         )
 
     def doubt(self, built: BuiltPair) -> str | None:
@@ -124,6 +129,8 @@ class NodeRequirements:
             return f"offers CUDA {level}, not {self.cuda}"
         if self.driver and not built.has_driver(self.driver):
             return f"is not the {self.driver} that was asked for"
+        if self.oldest_branch and int(built.driver.branch) < self.oldest_branch[0]:
+            return "is older than the branch {} that {} needs".format(*self.oldest_branch)
         for machine in self.machines:
             gap = fabric_gap(machine.fabric, built.installer.fabric)
             if gap and machine.has_nvswitch:
@@ -187,6 +194,13 @@ class NodeRequirements:
         if any(each.level == CLUSTER for override in later for each in override.shortfalls):
             return None
         return f"failed its cluster test on {built.pair.node}: {_reason_of(run)}"
+
+    def capability_obstacle(self, built: BuiltPair) -> str | None:
+        """Name something that the image is not known to be able to do."""
+        for name in self.capabilities:
+            if not has_capability(built, name):
+                return f"is on {built.pair.node}, which lacks {name}"
+        return None
 
     def fabric_gap(self, built: BuiltPair) -> str | None:
         """Say what the installer lacks if the machine turns out to have NVSwitches."""

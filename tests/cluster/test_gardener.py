@@ -180,6 +180,7 @@ def whole_profile(part):
 )
 def test_gardener_accepts_what_pools_writes(settings):
     pools = (clusters.T4_POOL | {"time_slices": 2}, clusters.A100_POOL | {"mig": "all-1g.5gb"})
+    pools += (clusters.TEAM_POOL | {"name": "team", "max_surge": 0, "max_unavailable": "25%"},)
     settings = {"namespace": "garden-ml"} | settings
     output = clusters.Output(
         "gardener", *pools, gardener=settings, kubernetes="1.33", os=[OLD_OS, NEW_OS]

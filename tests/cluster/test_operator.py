@@ -303,3 +303,35 @@ def test_the_switch_from_the_first_release_restarts_no_busy_node(site):
     left = site.shell(f"kubectl get nvidiadrivers,sa,clusterroles -n {NAMESPACE} -o name").stdout
     assert "gpubake-5" not in left
     assert "nvidia-gpu-driver-gpubake-pool-infer" in left
+
+
+@pytest.mark.parametrize("per_pool", [True, False])
+def test_a_pools_module_settings_reach_its_installer(site, per_pool):
+    parameters = {"nvidia": "NVreg_EnableGpuFirmware=0", "nvidia_uvm": "uvm_disable_hmm=1"}
+    own = {"modules": "proprietary", "module_parameters": parameters, "taints": "team=a:NoExecute"}
+    own["patch"] = {"gpu-operator": {"NVIDIADriver": {"spec": {"labels": {"Team": "a"}}}}}
+    pools = site.apply(INFER | own, TRAIN, per_pool=per_pool)
+    # The cluster's Helm values are from before this taint, and would keep other pods off.
+    untainted = pools["infer"] | {"taints": pools["train"]["taints"]}
+    tags = {"own": site.add_node("own", untainted), "plain": site.add_node("plain", pools["train"])}
+    site.require_served(tags)
+
+    pod = site.installer_of("own")
+    assert pod["metadata"]["labels"]["Team"] == "a"
+    toleration = {"key": "team", "operator": "Equal", "value": "a", "effect": "NoExecute"}
+    assert toleration in pod["spec"]["tolerations"]
+    (container,) = pod["spec"]["containers"]
+    assert {"name": "KERNEL_MODULE_TYPE", "value": "proprietary"} in container["env"]
+    volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+    files = {}
+    for mount in (m for m in container["volumeMounts"] if m["mountPath"].startswith("/drivers/")):
+        name = volumes[mount["name"]]["configMap"]["name"]
+        config = site.api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/{name}")
+        files[mount["mountPath"]] = config["data"][mount["subPath"]]
+    assert files == {
+        "/drivers/nvidia.conf": "NVreg_EnableGpuFirmware=0\n",
+        "/drivers/nvidia-uvm.conf": "uvm_disable_hmm=1\n",
+    }
+    assert "/drivers/" not in str(
+        site.installer_of("plain")["spec"]["containers"][0]["volumeMounts"]
+    )

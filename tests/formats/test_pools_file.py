@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from pipeline.pools.cluster import ConsumerRequirements, plan_cluster
+from pipeline.pools.cluster import ConsumerRequirements
 from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.planning import plan_cluster
 from tests.support.clusters import source_of
 
 

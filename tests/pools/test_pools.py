@@ -13,7 +13,8 @@ from pipeline.formats.pools import json_schema
 from pipeline.host import shipped
 from pipeline.node.autodriver.addresses import Login
 from pipeline.node.autodriver.settings import SETTINGS, Settings
-from pipeline.pools.cluster import ConsumerRequirements, UnservedError, plan_cluster
+from pipeline.pools.cluster import ConsumerRequirements, UnservedError
+from pipeline.pools.planning import plan_cluster
 from tests.support.clusters import (
     A100_POOL,
     MIDDLE,

@@ -8,8 +8,9 @@ import yaml
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from pipeline.pools.cluster import ConsumerRequirements, UnservedError, plan_cluster
+from pipeline.pools.cluster import ConsumerRequirements, UnservedError
 from pipeline.pools.exporters import gardener, gpu_operator
+from pipeline.pools.planning import plan_cluster
 from tests.support.clusters import MIDDLE, REGISTRY, manifest_of, source_of, spec_of
 from tests.support.fleets import NEW, OLD, Release, kernel_of, withdrawn
 

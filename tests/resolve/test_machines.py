@@ -55,6 +55,15 @@ def test_an_installer_that_can_start_the_switches_comes_before_a_newer_one(
     assert shown(with_fabric(), machine)[0].startswith(f"{serving} of 3 ")
 
 
+def test_each_machine_takes_the_efas_that_ec2_lists():
+    for machine in Hardware.shipped().machines.values():
+        if machine.arch == "amd64" and (listed := INSTANCE_TYPES.get(machine.name)):
+            network = listed["NetworkInfo"]
+            count = network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0)
+            assert len(machine.efa_cards) == count, machine.name
+            assert all(card < network["MaximumNetworkCards"] for card in machine.efa_cards)
+
+
 def test_a_pin_to_one_that_cannot_does_not_fit():
     with pytest.raises(api.NothingFits, match=f"{NEWEST} has no fabric manager"):
         api.resolve(with_fabric(), instance_types="p6-b200.48xlarge", driver=NEWEST)

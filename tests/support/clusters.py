@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from pipeline.formats.manifest import Manifest
 from pipeline.formats.oci_repository import OciRepository
-from pipeline.formats.pools import PoolsFile
+from pipeline.formats.pools import VERBATIM_KEYS, PoolsFile
 from pipeline.formats.user_file.document import parse_document
 from pipeline.host import shipped
 from pipeline.pools.cluster import ReleaseSource
@@ -25,6 +25,7 @@ from tests.support.files import write
 from tests.support.fleets import KERNELS, NEW, OLD, Release, sha256
 
 MIDDLE = "535.274.02"
+CURRENT = "580.95.05"
 REGISTRY = "registry.example/gpu/nvidia-driver"
 # `site` stands for a user's own feature with a kubelet.
 FLAVORS = (
@@ -56,6 +57,22 @@ KUBEADM = {"endpoint": "api.example:6443", "certificate_authority": "ca.crt", "t
 TOKEN = "123456.0123456789012345"
 T4_POOL = {"name": "infer", "machine": "g4dn.xlarge", "max": 4}
 A100_POOL = {"name": "train", "machine": "p4d.24xlarge", "max": 2}
+# What every consumer takes, and then what most do.
+TEAM_POOL = T4_POOL | {
+    "labels": {"Team": "Research", "example.com/tier": "1.10"},
+    "taints": ["dedicated=research:NoSchedule", "example.com/slow:NoExecute"],
+}
+TRAINING_POOL = {
+    "name": "train",
+    "machine": "p5.48xlarge",
+    "max": 8,
+    "volume_gib": 500,
+    "capacity": "block",
+    "reservation": "cr-0123456789abcdef0",
+    "placement_group": "pg-0123456789abcdef0",
+    "max_unavailable": 2,
+    "efa": True,
+}
 
 
 def ami(os_version, flavor="aws-gardener", region="us-east-1"):
@@ -115,6 +132,8 @@ def manifest_with(*flavors, release=None, drivers=(NEW,), os_versions=("13.3.0",
                 release.built(os_version, driver, flavor=flavor)
     for image in release.images.values():
         image.update(kubelet_fields(image["flavor"]))
+        if "-efa" in image["flavor"]:
+            image["capabilities"] = ["efa", "local-disks"]
         if "aws" not in image["flavor"]:
             image["amis"] = {}
     return manifest_of(release)
@@ -126,6 +145,14 @@ def joining():
     flavors = ("aws-eks", "aws-kubeadm", "kvm-kubeadm")
     expanded = [f"{flavor}{more}-k8s134" for flavor in flavors for more in ("", "-autodriver")]
     return manifest_with(*expanded, drivers=(OLD, MIDDLE, NEW), os_versions=KERNELS)
+
+
+@cache
+def training():
+    """A manifest with a current driver, and with each flavor also with the feature `efa`."""
+    flavors = ("aws-eks{}-k8s134", "aws-kubeadm{}-k8s134", "aws-gardener{}", "aws-kops{}")
+    expanded = [flavor.format(more) for flavor in flavors for more in ("", "-efa")]
+    return manifest_with(*expanded, drivers=(NEW, CURRENT), os_versions=("13.1.0", "13.3.0"))
 
 
 def certificate(is_ca=True):
@@ -159,7 +186,7 @@ def spec_of(pools, folder=shipped.MATRICES, **settings):
     A setting of None is left out. Files that it names are looked for in `folder`.
     """
     data = {k: v for k, v in (SETTINGS | settings | {"pools": pools}).items() if v is not None}
-    document = parse_document("pools.yaml", json.dumps(data, indent=1).encode())
+    document = parse_document("pools.yaml", json.dumps(data, indent=1).encode(), VERBATIM_KEYS)
     return LoadedPoolsFile(Path(folder) / "pools.yaml", document, document.validate(PoolsFile))
 
 

@@ -68,8 +68,9 @@ def resolve(
 
 @task(
     "gpubake pools --for gpu-operator --for gardener",
-    for_="CONSUMER: The program to write files for: gpu-operator, device-plugin, gardener, kops, "
-    "karpenter, eks, cluster-api, kubeadm or cluster-autoscaler. Required.",
+    for_="CONSUMER: The program to write files for: gpu-operator, device-plugin, dra, gardener, "
+    "kops, karpenter, eks, cluster-api, kubeadm, terraform or cluster-autoscaler. Required.",
+    check="Write nothing, and exit with 1 if the files in --out differ from what would be written.",
     pools="FILE: The file that describes the worker pools. Default: pools.yaml.",
     out="FOLDER: The output folder. The files go to pools/CONSUMER/ in it. Default: dist.",
 )
@@ -83,6 +84,7 @@ def pools(
     channel: str = "supported",
     registry: str = "",
     json: bool = False,
+    check: bool = False,
 ) -> None:
     """Choose an image and a driver for each worker pool, and write the cluster's files."""
     from pipeline.pools.cluster import UnservedError
@@ -92,7 +94,9 @@ def pools(
     refuse_dry(context)
     source = ManifestSource(manifest or out, public_key or ())
     consumers = consumers_from(for_ or ())
-    args = PoolsArgs(source, expand_user(pools), consumers, parse_channel(channel), out, registry)
+    args = PoolsArgs(
+        source, expand_user(pools), consumers, parse_channel(channel), out, registry, check
+    )
     try:
         finish(run_pools(args, TERMINAL), as_json=json)
     except UnservedError as unserved:

@@ -101,7 +101,7 @@ def _as_pools_file(workers: Sequence[WorkerPool], config: GpuConfig) -> LoadedPo
     for worker in workers:
         settings = {key: getattr(config.pool(worker.name), key) for key in _SHARED}
         pools.append(
-            Pool.model_construct(name=worker.name, machine=worker.machine, max=0, **settings)
+            Pool.model_construct(name=worker.name, machines=(worker.machine,), max=0, **settings)
         )
     file = PoolsFile.model_construct(format=1, pools=tuple(pools), mig_strategy=config.mig_strategy)
     indexes = [_index_of(worker.name, config) for worker in workers]

@@ -21,7 +21,7 @@ from pipeline.extension.shoot import field_of
 from pipeline.formats.digests import sha256_of_bytes
 from pipeline.formats.extension.provider_config import SHOOT_NAMESPACE
 from pipeline.formats.extension.settings import OperatorChart
-from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.oci_repository import mirrored
 from pipeline.host import process
 from pipeline.host.user_files import read_bytes
 from pipeline.pools.exporters import operator_values
@@ -59,12 +59,6 @@ def render_operator(settings: LoadedSettings) -> OperatorBundle:
     objects.sort(key=lambda content: (content["kind"], content["metadata"]["name"]))
     version = policy["metadata"]["labels"]["app.kubernetes.io/version"]
     return OperatorBundle(version=version, policy=policy, objects=tuple(objects))
-
-
-def mirrored(image: str, mirror: str) -> str:
-    """Return an image's name, or a folder's, with the mirror in the place of its host."""
-    _, slash, path = image.partition("/")
-    return f"{OciRepository.parse(mirror).reference}{slash}{path}"
 
 
 def with_mirror(bundle: OperatorBundle, settings: LoadedSettings) -> OperatorBundle:

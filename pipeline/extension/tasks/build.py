@@ -11,12 +11,12 @@ from pipeline.errors import InputError
 from pipeline.extension.gpus.operator_bundle import OperatorBundle
 from pipeline.extension.packaging import image, registration
 from pipeline.extension.packaging.chart import CHART_NAME, pack_chart, version_for
-from pipeline.extension.packaging.operator_chart import mirrored, render_operator, with_mirror
+from pipeline.extension.packaging.operator_chart import render_operator, with_mirror
 from pipeline.extension.settings import LoadedSettings
 from pipeline.formats import oci
 from pipeline.formats.digests import Blob, canonical_json
 from pipeline.formats.lock import Lock
-from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.oci_repository import OciRepository, mirrored
 from pipeline.host import shipped
 from pipeline.host.files import file_lock, remove_tree, write_file
 from pipeline.host.reporter import Reporter

@@ -1,6 +1,7 @@
 """YAML as people write it: every scalar is text, and every value knows its line."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -24,6 +25,12 @@ _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _COLON = re.compile(r"\s*:")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Unquoted(str):
+    """Text that was written without quotes, and so may be meant as a number or a boolean."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -51,10 +58,11 @@ class Document:
             raise
 
 
-def parse_document(name: str, content: bytes) -> Document:
+def parse_document(name: str, content: bytes, verbatim: Collection[str] = ()) -> Document:
     """Parse YAML into dicts, lists and strings, so that 1877.10 stays 1877.10.
 
-    Keys are put in lower case, and empty list entries are dropped.
+    Keys are put in lower case, and empty list entries are dropped. Below a key in `verbatim`, the
+    content is for another program: keys keep their case, and unquoted text is `Unquoted`.
     """
     if len(content) > MAX_BYTES:
         raise InputError(f"{name}: larger than the limit of {MAX_BYTES >> 20} MiB")
@@ -77,7 +85,7 @@ def parse_document(name: str, content: bytes) -> Document:
         raise InputError(
             f"{name}: not text: {error.reason} at position {error.position}", "Save it as UTF-8."
         ) from None
-    reader = _NodeReader(name)
+    reader = _NodeReader(name, verbatim)
     data = reader.read(root, ()) if root else None
     return Document(name, {} if data is None else data, reader.lines)
 
@@ -129,8 +137,9 @@ def _compose(name: str, content: bytes) -> yaml.Node | None:
 class _NodeReader:
     """Turns YAML nodes into plain values, and notes the line of each."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, verbatim: Collection[str]) -> None:
         self.name = name
+        self.verbatim = frozenset(verbatim)
         self.lines: dict[Place, int] = {}
         self.count = 0
 
@@ -151,6 +160,9 @@ class _NodeReader:
             raise self._error(node, "YAML reads this as empty text", "Quote a range, as in '>6'.")
         if _SURROGATE.search(node.value):
             raise self._error(node, "an escape here names no character", "Type the character.")
+        is_verbatim = node.tag != _NULL and not self.verbatim.isdisjoint(place)
+        if is_verbatim and isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else Unquoted(node.value)
         return None if _is_empty(node) else node.value.strip()
 
     def _read_mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
@@ -167,7 +179,9 @@ class _NodeReader:
                         raise self._error(source, "`<<` merges keys and values only")
                     merged = self.read(source, place, depth + 1) | merged
                 continue
-            key = trim(key_node.value).lower()
+            key = trim(key_node.value)
+            if self.verbatim.isdisjoint(place):
+                key = key.lower()
             self._refuse_accidental_key(node, key_node)
             if key in own:
                 hint = f"Merge it with the one on line {self.lines[*place, key]}."

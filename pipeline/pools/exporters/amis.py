@@ -96,3 +96,8 @@ def require_fitting_user_data(
 def _region_in(zone: str) -> str:
     """Return a zone's region: us-west-2 for us-west-2a, and for us-west-2-lax-1a."""
     return re.sub(r"(?<=[0-9])[^0-9].*", "", zone)
+
+
+def is_placement_id(group: str) -> bool:
+    """Whether a placement group is given by its id, and not by its name."""
+    return bool(re.fullmatch(r"pg-[0-9a-f]{8,17}", group))

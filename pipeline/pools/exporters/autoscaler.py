@@ -35,28 +35,37 @@ def export(cluster: Cluster) -> ConsumerFiles:
 
 def aws_resource_tags(pool: ResolvedPool) -> dict[str, str]:
     """Return the tags that tell the autoscaler which resources a node will offer."""
-    return {f"{_TEMPLATE}/resources/{name}": str(count) for name, count in pool.resources.items()}
+    resources = pool.planned_resources.items()
+    return {f"{_TEMPLATE}/resources/{name}": str(count) for name, count in resources}
 
 
-def _template_tags(pool: ResolvedPool) -> dict[str, str]:
+def template_tags(pool: ResolvedPool) -> dict[str, str]:
     return {
         **{f"{_TEMPLATE}/label/{key}": value for key, value in pool.labels.items()},
-        f"{_TEMPLATE}/taint/{labels.TAINT['key']}": labels.TAINT_TEXT.partition("=")[2],
+        **{
+            f"{_TEMPLATE}/taint/{taint['key']}": f"{taint.get('value', '')}:{taint['effect']}"
+            for taint in pool.taints
+        },
         **aws_resource_tags(pool),
     }
 
 
+def _taints_with_values(pool: ResolvedPool) -> str:
+    """The autoscaler wants the equals sign also before an empty value."""
+    return ",".join(labels.taint_text({"value": "", **taint}) for taint in pool.taints)
+
+
 def _azure(pool: ResolvedPool) -> Object:
     """Return the template tags, escaped since an Azure tag's name cannot have a slash."""
-    tags = _template_tags(pool).items()
+    tags = template_tags(pool).items()
     return {"tags": {key.replace("_", "~2").replace("/", "_"): value for key, value in tags}}
 
 
 def _gce(pool: ResolvedPool) -> Object:
     variables = {
         "node_labels": labels.as_flag(pool.labels),
-        "node_taints": labels.TAINT_TEXT,
-        "extended_resources": labels.as_flag(pool.resources),
+        "node_taints": _taints_with_values(pool),
+        "extended_resources": labels.as_flag(pool.planned_resources),
     }
     text = ";".join(f"{name}={value}" for name, value in variables.items())
     return {"kube-env": {"AUTOSCALER_ENV_VARS": text}}
@@ -65,10 +74,10 @@ def _gce(pool: ResolvedPool) -> Object:
 def cluster_api_annotations(pool: ResolvedPool, least: int, most: int) -> dict[str, str]:
     """Return the annotations of a MachineDeployment that has `least` to `most` of the nodes."""
     capacity = {
-        "gpu-type": pool.resource,
+        "dra-driver" if pool.uses_dra else "gpu-type": pool.resource,
         "gpu-count": str(pool.resources[pool.resource]),
         "labels": labels.as_flag(pool.labels),
-        "taints": labels.TAINT_TEXT,
+        "taints": _taints_with_values(pool),
     }
     group = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
     return {
@@ -83,7 +92,7 @@ def cluster_api_annotations(pool: ResolvedPool, least: int, most: int) -> dict[s
 
 def cluster_api_limits(pool: ResolvedPool) -> Iterator[tuple[str, str]]:
     """Warn of what the annotations cannot say."""
-    if len(pool.resources) > 1:
+    if len(pool.resources) > 1 or pool.pool.efa:
         yield (
             pool.name,
             f"Cluster API describes one resource, so only {pool.resource} starts a node",
@@ -95,7 +104,7 @@ def _cluster_api(pool: ResolvedPool) -> Object:
 
 
 _SETTINGS_BY_PROVIDER: Mapping[Provider, Callable[[ResolvedPool], Object]] = {
-    "aws": lambda pool: {"tags": _template_tags(pool)},
+    "aws": lambda pool: {"tags": template_tags(pool)},
     "azure": _azure,
     "gce": _gce,
     "alibaba": lambda pool: {"tags": dict(pool.labels)},

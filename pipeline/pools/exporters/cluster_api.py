@@ -10,10 +10,12 @@ from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, autodriver, autoscaler, user_data
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
+from pipeline.pools.patching import patched
 
 _CORE = "cluster.x-k8s.io"
 # A MachineDeployment's name becomes the value of a label.
 _MAX_NAME_LENGTH = 63
+_MARKET_TYPES = {"spot": "Spot", "block": "CapacityBlock"}
 
 
 def export(cluster: Cluster) -> ConsumerFiles:
@@ -25,15 +27,12 @@ def export(cluster: Cluster) -> ConsumerFiles:
     for pool in cluster.pools:
         machine = _template(
             cluster,
-            f"{name}-{pool.name}",
+            pool,
             ("infrastructure", "AWSMachineTemplate"),
             _aws_machine(cluster, pool, region),
         )
         bootstrap = _template(
-            cluster,
-            f"{name}-{pool.name}",
-            ("bootstrap", "KubeadmConfigTemplate"),
-            _kubeadm_config(cluster, pool),
+            cluster, pool, ("bootstrap", "KubeadmConfigTemplate"), _kubeadm_config(cluster, pool)
         )
         objects += [machine, bootstrap, *_deployments(cluster, name, pool, machine, bootstrap)]
     _refuse_equal_names(cluster, objects)
@@ -41,6 +40,11 @@ def export(cluster: Cluster) -> ConsumerFiles:
     warnings = [
         warning for pool in cluster.pools for warning in autoscaler.cluster_api_limits(pool)
     ]
+    for pool in cluster.pools:
+        if pool.pool.efa and (count := len(pool.node_hardware.machine.efa_cards)) > 1:
+            warnings.append(
+                (pool.name, f"Cluster API attaches one EFA, and its machine takes {count}")
+            )
     return ConsumerFiles(files, warnings, is_secret=autodriver.has_secret(cluster))
 
 
@@ -53,45 +57,69 @@ def _cluster_name(cluster: Cluster) -> str:
     return name
 
 
-def _template(cluster: Cluster, prefix: str, kind: tuple[str, str], spec: Object) -> Object:
+def _template(cluster: Cluster, pool: ResolvedPool, kind: tuple[str, str], spec: Object) -> Object:
     """Return a template that is named by its content.
 
     Cluster API refuses or ignores a change to a template. It rolls a MachineDeployment that refers
     to another one.
     """
     provider, kind_name = kind
-    digest = sha256_of_bytes(json.dumps(spec, sort_keys=True).encode())
-    return kubernetes_object(
+    template = kubernetes_object(
         f"{provider}.{_CORE}/v1beta2",
         kind_name,
-        f"{prefix}-{digest[:8]}",
+        "",
         namespace=cluster.file.cluster_api.namespace,
         spec={"template": {"spec": spec}},
     )
+    template = patched(cluster.pools_file, pool.pool, "cluster-api", kind_name, template)
+    content = template["spec"]["template"]
+    # A template with only a spec keeps the name that earlier releases gave it.
+    named_by = content["spec"] if list(content) == ["spec"] else content
+    digest = sha256_of_bytes(json.dumps(named_by, sort_keys=True).encode())
+    template["metadata"]["name"] = f"{cluster.file.cluster}-{pool.name}-{digest[:8]}"
+    return template
 
 
 def _aws_machine(cluster: Cluster, pool: ResolvedPool, region: str | None) -> Object:
-    return {
+    machine = {
         "ami": {"id": amis.ami_of(cluster, pool, region)},
         "instanceType": pool.node_hardware.machine_type,
         "iamInstanceProfile": cluster.file.cluster_api.instance_profile,
-        "rootVolume": {"size": cluster.file.volume_gib, "type": "gp3", "encrypted": True},
+        "rootVolume": {"size": pool.volume_gib, "type": "gp3", "encrypted": True},
         # The default fetches the user data from Secrets Manager, with a boot hook that needs a
         # patched cloud-init.
         "cloudInit": {"insecureSkipSecretsManager": True},
         # One hop keeps pods from the user data, which therefore holds a bootstrap token.
         "instanceMetadataOptions": {"httpTokens": "required", "httpPutResponseHopLimit": 1},
     }
+    given = pool.pool
+    if given.capacity in _MARKET_TYPES:
+        machine["marketType"] = _MARKET_TYPES[given.capacity]
+    if given.reservation:
+        machine["capacityReservationId"] = given.reservation
+    if given.placement_group and amis.is_placement_id(given.placement_group):
+        message = "Cluster API takes a placement group by its name, and not by its id"
+        raise cluster.pools_file.pool_error(given, "placement_group", message, "Write its name.")
+    if given.placement_group:
+        machine["placementGroupName"] = given.placement_group
+    if given.efa and 0 not in pool.node_hardware.machine.efa_cards:
+        message = f"Cluster API puts an EFA on the first card only, and {given.machine} takes none"
+        raise cluster.pools_file.pool_error(given, "efa", message, "Remove it.")
+    if given.efa:
+        machine["networkInterfaceType"] = "efa"
+    return machine
 
 
 def _kubeadm_config(cluster: Cluster, pool: ResolvedPool) -> Object:
     flags = {"cloud-provider": "external", "node-labels": labels.as_flag(pool.labels)}
     registration = {
         "name": "{{ " + user_data.PRIVATE_DNS_NAME + " }}",
-        "taints": [labels.TAINT],
+        "taints": pool.taints,
         "kubeletExtraArgs": user_data.kubeadm_arguments(flags),
     }
     config: Object = {"joinConfiguration": {"nodeRegistration": registration}}
+    if pool.pool.local_disks:
+        config["preKubeadmCommands"] = [" ".join(user_data.RAID_COMMAND)]
     if files := autodriver.settings_files(cluster, pool):
         config["files"] = [_safe_from_jinja(file) for file in files]
         text = user_data.cloud_config({"write_files": config["files"]})
@@ -127,11 +155,13 @@ def _deployments(
         }
         # Without `replicas`, a new one starts at its least size, and applying it again leaves the
         # autoscaler's count alone.
-        spec = {
+        spec: Object = {
             "clusterName": cluster_name,
             "selector": {"matchLabels": own},
             "template": {"metadata": {"labels": own}, "spec": machine_spec},
         }
+        if limits := pool.rolling_limits:
+            spec["rollout"] = {"strategy": {"type": "RollingUpdate", "rollingUpdate": limits}}
         deployment = kubernetes_object(
             f"{_CORE}/v1beta2",
             "MachineDeployment",
@@ -144,7 +174,7 @@ def _deployments(
         deployment["metadata"]["annotations"] = autoscaler.cluster_api_annotations(
             pool, least, most
         )
-        yield deployment
+        yield patched(cluster.pools_file, pool.pool, "cluster-api", "MachineDeployment", deployment)
 
 
 def _share(total: int, index: int, parts: int) -> int:

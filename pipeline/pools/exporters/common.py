@@ -1,11 +1,17 @@
 """What goes with every output: a description of the nodes, and a test pod for each pool."""
 
+from collections.abc import Mapping, Sequence
 from importlib import resources
 
+from pipeline.formats.built_pairs import built_pairs
+from pipeline.formats.oci_repository import OciRepository, mirrored
 from pipeline.pools import labels
+from pipeline.pools.air_gap import full_name
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters.files import Object, kubernetes_object, yaml_file
 
+# The name of both the device class and the template of a claim for one of its GPUs.
+DRA_CLAIM = "gpubake-gpu"
 _TEST_LABELS = {"app.kubernetes.io/name": "gpubake-test"}
 _NOBODY = 65534
 
@@ -24,12 +30,48 @@ def common_files(cluster: Cluster) -> dict[str, str]:
     }
 
 
+def image_list(
+    cluster: Cluster, upstream: OciRepository | None, charts: Mapping[str, Sequence[str] | None]
+) -> str:
+    """Return images.txt. `upstream` is where the installers are before they are mirrored."""
+    mirror = cluster.file.mirror
+    images = {full_name(cluster.file.test_image)}
+    lines = ["# The container images that these files make the cluster pull."]
+    for key, of_chart in charts.items():
+        if of_chart is None:
+            lines.append(
+                f"# NOT COMPLETE: to have a chart's own images listed, set `charts.{key}`."
+            )
+        images.update(of_chart or ())
+    places = {image: mirrored(image, mirror) if mirror else image for image in images}
+    if upstream and (repository := cluster.source.repository):
+        for tag in _installer_tags(cluster):
+            places[f"{upstream.reference}:{tag}"] = f"{repository.reference}:{tag}"
+    else:
+        lines.append("# NOT COMPLETE: the manifest names no registry for the installers.")
+    if mirror:
+        lines.append("# Copy the first image of each line to the second name.")
+    lines += [f"{image} {place}" if mirror else image for image, place in sorted(places.items())]
+    return "\n".join(lines) + "\n"
+
+
+def _installer_tags(cluster: Cluster) -> set[str]:
+    pairs = [built for pool in cluster.pools for built in pool.built_pairs]
+    if cluster.requirements.picks_at_boot:
+        # Such a node may pick any installer of its image.
+        images = {built.pair.image for built in pairs}
+        pairs = [each for each in built_pairs(cluster.source.manifest) if each.pair.image in images]
+    return {built.installer.tag for built in pairs}
+
+
 def description_of(pool: ResolvedPool) -> Object:
     """Describe a pool, for nodes.yaml and for the task's JSON."""
     built = pool.built_pair
+    machines = [machine.name for machine in pool.node_hardware.machines]
     return {
         "name": pool.name,
         "machine": pool.node_hardware.machine_type,
+        **({"machines": machines} if len(machines) > 1 else {}),
         "min": pool.pool.min,
         "max": pool.pool.max,
         "image": built.pair.image,
@@ -42,15 +84,16 @@ def description_of(pool: ResolvedPool) -> Object:
             earlier.pair.os_version: earlier.installer.tag for earlier in pool.choice.earlier
         },
         "labels": dict(pool.labels),
-        "taints": [labels.TAINT_TEXT],
+        "taints": [labels.taint_text(taint) for taint in pool.taints],
         "resources": dict(pool.resources),
     }
 
 
 def _test_pod(cluster: Cluster, pool: ResolvedPool, probe: str) -> Object:
+    image, mirror = cluster.file.test_image, cluster.file.mirror
     container = {
         "name": "cuda",
-        "image": cluster.file.test_image,
+        "image": mirrored(full_name(image), mirror) if mirror else image,
         "command": ["python3", "-c", probe],
         "resources": {"limits": {pool.resource: 1}},
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
@@ -59,7 +102,7 @@ def _test_pod(cluster: Cluster, pool: ResolvedPool, probe: str) -> Object:
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "nodeSelector": {labels.POOL: pool.name},
-        "tolerations": [labels.TOLERATION],
+        "tolerations": labels.tolerations_for([pool.pool]),
         "securityContext": {
             "runAsNonRoot": True,
             "runAsUser": _NOBODY,
@@ -67,6 +110,9 @@ def _test_pod(cluster: Cluster, pool: ResolvedPool, probe: str) -> Object:
         },
         "containers": [container],
     }
+    if pool.uses_dra:
+        container["resources"] = {"claims": [{"name": "gpu"}]}
+        spec["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": DRA_CLAIM}]
     return kubernetes_object(
         "v1", "Pod", f"gpubake-test-{pool.name}", labels=_TEST_LABELS, spec=spec
     )

@@ -1,7 +1,7 @@
 """Generated files, in YAML that Go's parsers read as Python's does."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,8 @@ class ConsumerFiles:
     files: Mapping[str, str]
     warnings: list[tuple[str, str]] = field(default_factory=list)
     is_secret: bool = False
+    # The images of each chart that it has values for, by the key under `charts`. None if unknown.
+    chart_images: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -66,3 +68,16 @@ def kubernetes_object(
     place = {"namespace": namespace} if namespace else {}
     metadata = {"name": name, **place, "labels": {**MANAGED, **(labels or {})}}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def merged_values(values: Any, more: Any) -> Any:
+    """Merge as Helm does with values, and as a JSON merge patch does: None removes a key."""
+    if not isinstance(more, dict):
+        return more
+    result = dict(values) if isinstance(values, dict) else {}
+    for key, value in more.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged_values(result.get(key), value)
+    return result

@@ -9,19 +9,16 @@ from pipeline.formats.built_pairs import BuiltPair, images_of
 from pipeline.formats.manifest import CHANNELS, Channel, Image
 from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.formats.versions import numbers_of, os_order, suite_of
-from pipeline.pools import labels
-from pipeline.pools.cluster import Cluster, ResolvedPool
+from pipeline.pools.cluster import Cluster
 from pipeline.pools.exporters import amis, garden_linux, gardener_extension, gpu_operator
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
-from pipeline.pools.node_hardware import GPU_RESOURCE
+from pipeline.pools.exporters.gardener_worker import AWS_API, CRI, gardener_version, worker_of
 
 _CORE = "core.gardener.cloud/v1beta1"
-_AWS = "aws.provider.extensions.gardener.cloud/v1alpha1"
 _MAX_WORKER_NAME = 15
 _SEMVER = r"[0-9]+(\.[0-9]+){0,2}(-[a-z0-9.]+)?"
 # Gardener's Garden Linux extension is registered for this type.
 _STOCK_NAME = "gardenlinux"
-_CRI = {"name": "containerd"}
 
 
 def export(cluster: Cluster) -> ConsumerFiles:
@@ -81,7 +78,7 @@ def _for_stock_nodes(cluster: Cluster) -> ConsumerFiles:
     amis.region_of(cluster)
     name = cluster.file.gardener.image_name or _STOCK_NAME
     versions = ", ".join(
-        sorted({_gardener_version(pool.built_pair) for pool in cluster.pools}, key=os_order)
+        sorted({gardener_version(pool.built_pair) for pool in cluster.pools}, key=os_order)
     )
     text = (
         f"no CloudProfile is written for stock nodes: yours must list {name} {versions}. Publish "
@@ -94,7 +91,7 @@ def _for_stock_nodes(cluster: Cluster) -> ConsumerFiles:
 def _shoot(cluster: Cluster, image_name: str) -> str:
     spec: Object = {
         "maintenance": {"autoUpdate": {"machineImageVersion": False}},
-        "provider": {"workers": [_worker(cluster, pool, image_name) for pool in cluster.pools]},
+        "provider": {"workers": [worker_of(cluster, pool, image_name) for pool in cluster.pools]},
     }
     if cluster.file.gardener.shoot and not cluster.is_stock:
         spec["cloudProfile"] = {"kind": "NamespacedCloudProfile", "name": _profile_name(cluster)}
@@ -109,11 +106,6 @@ def _shoot(cluster: Cluster, image_name: str) -> str:
 def _profile_name(cluster: Cluster) -> str:
     settings = cluster.file.gardener
     return "-".join(filter(None, (settings.cloud_profile, "gpubake", settings.shoot)))
-
-
-def _gardener_version(built: BuiltPair) -> str:
-    version = built.pair.os_version
-    return version if built.image else garden_linux.profile_version(version)
 
 
 def _pairs_by_image(cluster: Cluster) -> list[list[BuiltPair]]:
@@ -204,7 +196,7 @@ def _profile(
         }
         if image.expires:
             entry["expirationDate"] = f"{image.expires}T00:00:00Z"
-        entry["cri"] = [_CRI]
+        entry["cri"] = [CRI]
         if constraint := _kubelet_constraint(cluster, image):
             entry["kubeletVersionConstraint"] = constraint
         regions = [{"name": region, "ami": ami} for region, ami in sorted(image.amis.items())]
@@ -223,40 +215,11 @@ def _profile(
     return {
         "machineImages": [{"name": name, **strategy, "versions": versions}],
         "providerConfig": {
-            "apiVersion": _AWS,
+            "apiVersion": AWS_API,
             "kind": "CloudProfileConfig",
             "machineImages": [{"name": name, "versions": mappings}],
         },
     }
-
-
-def _worker(cluster: Cluster, pool: ResolvedPool, image_name: str) -> Object:
-    worker: Object = {
-        "name": pool.name,
-        "minimum": pool.pool.min,
-        "maximum": pool.pool.max,
-        "machine": {
-            "type": pool.node_hardware.machine_type,
-            "architecture": pool.built_pair.pair.arch,
-            "image": {"name": image_name, "version": _gardener_version(pool.built_pair)},
-        },
-        "cri": _CRI,
-        "volume": {"type": "gp3", "size": f"{cluster.file.volume_gib}Gi"},
-        "zones": list(pool.zones),
-        "labels": dict(pool.labels),
-        "taints": [labels.TAINT],
-        # Where they are allowed, Gardener's system pods tolerate the pool's taints.
-        "systemComponents": {"allow": cluster.file.gardener.system_components},
-    }
-    if cluster.requirements.picks_at_boot:
-        worker["machine"]["image"]["providerConfig"] = gardener_extension.node_config(cluster, pool)
-    if pool.resources != {GPU_RESOURCE: len(pool.node_hardware.layouts)}:
-        # Scale from zero would otherwise count the machine type's whole GPUs.
-        others = {name: count for name, count in pool.resources.items() if name != GPU_RESOURCE}
-        capacity = {"gpu": pool.resources.get(GPU_RESOURCE, 0), **others}
-        config = {"nodeTemplate": {"capacity": capacity}}
-        worker["providerConfig"] = {"apiVersion": _AWS, "kind": "WorkerConfig", **config}
-    return worker
 
 
 def _registration(name: str, extension: str) -> Object:

@@ -1,17 +1,28 @@
 """What a Shoot tells gpubake's Gardener extension about the pools of a pools file."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from pydantic.alias_generators import to_camel
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, raise_all
 from pipeline.formats.extension.provider_config import API_VERSION
 from pipeline.formats.naming import EXTENSION_TYPE, GARDEN_LINUX
 from pipeline.pools.cluster import Cluster, ConsumerRequirements, ResolvedPool
 from pipeline.pools.exporters.files import Object
 from pipeline.pools.node_hardware import LoadedPoolsFile
 
-_SAME_IN_BOTH = ("gpu", "gpus", "nvswitch", "driver", "cuda", "time_slices", "resource")
+_SAME_IN_BOTH = (
+    "gpu",
+    "gpus",
+    "nvswitch",
+    "driver",
+    "cuda",
+    "time_slices",
+    "resource",
+    "modules",
+    "module_parameters",
+)
 
 
 def requirements_with(
@@ -38,7 +49,25 @@ def requirements_with(
         message = "the extension gives nodes no password"
         hint = "Remove it, and let the nodes log in by their role."
         raise pools_file.error(("autodriver", "registry_auth_file"), message, hint)
+    if not requirements.picks_at_boot:
+        raise_all(_settings_without_a_place(pools_file))
     return replace(requirements, extension=True, operator=not requirements.picks_at_boot)
+
+
+def _settings_without_a_place(pools_file: LoadedPoolsFile) -> Iterator[InputError]:
+    """Its pods tolerate every taint, so a pool's tolerations need no place."""
+    if pools_file.file.mirror:
+        message = "the landscape's operator decides where the extension's images come from"
+        yield pools_file.error(("mirror",), message, "Remove `mirror`.")
+    for pool in pools_file.file.pools:
+        given = {
+            "mps": pool.mps,
+            "driver_pod": pool.driver_pod.has_upgrade_settings,
+            "patch": "gpu-operator" in pool.patch,
+        }
+        for key in (key for key, is_given in given.items() if is_given):
+            message = f"the Gardener extension has no place for this `{key}`"
+            yield pools_file.pool_error(pool, key, message, "Remove it.")
 
 
 def shoot_entry(cluster: Cluster) -> Object:
@@ -79,8 +108,8 @@ def _pool_entry(cluster: Cluster, pool: ResolvedPool) -> Object:
             else {"layout": group.layout}
             for group in pool.pool.mig
         ]
-    if cluster.file.flavor:
-        entry["flavor"] = cluster.file.flavor
+    if flavor := pool.pool.flavor or cluster.file.flavor:
+        entry["flavor"] = flavor
     # The extension has the manifest's tables, and not those of this file.
     machine = pool.node_hardware.machine
     if any(row.name.lower() == machine.name.lower() for row in cluster.file.extra_machines):

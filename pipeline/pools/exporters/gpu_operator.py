@@ -5,17 +5,35 @@ from collections.abc import Sequence
 import yaml
 
 from pipeline.errors import InputError
+from pipeline.formats.digests import digest_of
 from pipeline.formats.naming import GARDEN_LINUX_TAG
 from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.settings.modules import parameter_files
+from pipeline.formats.settings.nodes import DriverPod
 from pipeline.host import shipped
-from pipeline.pools import labels
+from pipeline.pools import air_gap, labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import garden_linux, operator_values
-from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
+from pipeline.pools.exporters.files import (
+    ConsumerFiles,
+    Object,
+    kubernetes_object,
+    merged_values,
+    yaml_file,
+)
+from pipeline.pools.patching import patched
 from pipeline.resolve.caveats import driver_root_caveat
 from pipeline.resolve.fit import unlisted_gpus
 
 _MONITORING = shipped.IMAGES / "monitoring"
+# The places in the chart's values that name an image which every cluster pulls.
+_ALWAYS_PULLED = ("operator", "validator", "driver.manager", "node-feature-discovery.image")
+# The chart's own for Node Feature Discovery.
+_CONTROL_PLANE = {
+    "key": "node-role.kubernetes.io/control-plane",
+    "operator": "Exists",
+    "effect": "NoSchedule",
+}
 _PER_VERSION_WARNING = (
     f"drivers.yaml selects nodes by {labels.DRIVER}, and a change of that label stops their "
     "installers at once, with no drain. For a new cluster, set `gpu_operator: {drivers: per-pool}`"
@@ -25,14 +43,35 @@ _PER_VERSION_WARNING = (
 
 def export(cluster: Cluster) -> ConsumerFiles:
     """Make the chart's values, the NVIDIADriver objects, alerts and a dashboard."""
+    values = operator_values.for_pools(
+        cluster.nodes,
+        cluster.mig_strategy,
+        is_stock=cluster.is_stock,
+        runs_cuda_test=all(
+            operator_values.can_run_cuda_test(pool.built_pair, pool.node_hardware, cluster.hardware)
+            for pool in cluster.pools
+        ),
+    )
+    parts = ["devicePlugin", "gfd", "dcgmExporter"]
+    parts += [part for part in ("toolkit", "migManager") if values[part]["enabled"]]
+    return files_with(cluster, "gpu-operator", {**operator_values.ALWAYS, **values}, parts)
+
+
+def files_with(
+    cluster: Cluster, consumer: str, values: Object, parts: Sequence[str]
+) -> ConsumerFiles:
+    """Make the operator's files. `parts` are those of its chart that these values let run."""
     if not (repository := cluster.source.repository):
         raise InputError(
             "the manifest names no registry, from which the operator would pull the installers",
             "Publish with --registry, or pass the --registry that holds them.",
         )
+    chart = air_gap.chart_images(cluster.pools_file, "gpu_operator", [*_ALWAYS_PULLED, *parts])
+    values = {**values, "dcgmExporter": _exporter_values(cluster), **_toleration_values(cluster)}
+    values = merged_values(values, chart.values if chart else {})
     files = {
-        "values.yaml": yaml_file("Helm values for the GPU Operator.", _values(cluster)),
-        "drivers.yaml": _drivers_file(cluster, repository),
+        "values.yaml": yaml_file("Helm values for the GPU Operator.", values),
+        "drivers.yaml": _drivers_file(cluster, consumer, repository),
         "alerts.yaml": yaml_file("To apply, with the Prometheus Operator.", _alerts(cluster)),
         "dashboard.yaml": yaml_file("To apply, with Grafana's sidecar.", _dashboard(cluster)),
     }
@@ -44,7 +83,9 @@ def export(cluster: Cluster) -> ConsumerFiles:
     ]
     if cluster.source.manifest.serial is None:
         warnings.append(("", f"the manifest is not published: {repository} may lack its tags"))
-    return ConsumerFiles(files, [*warnings, *per_version_warnings(cluster)])
+    warnings += per_version_warnings(cluster)
+    images = {"gpu_operator": chart.images if chart else None}
+    return ConsumerFiles(files, warnings, chart_images=images)
 
 
 def per_version_warnings(cluster: Cluster) -> list[tuple[str, str]]:
@@ -55,7 +96,7 @@ def per_version_warnings(cluster: Cluster) -> list[tuple[str, str]]:
     return [("", _PER_VERSION_WARNING)]
 
 
-def _drivers_file(cluster: Cluster, repository: OciRepository) -> str:
+def _drivers_file(cluster: Cluster, consumer: str, repository: OciRepository) -> str:
     """Return drivers.yaml.
 
     Objects for each pool cannot be the default. A cluster may run objects for each version, and
@@ -65,26 +106,34 @@ def _drivers_file(cluster: Cluster, repository: OciRepository) -> str:
     tags = {built.installer.os_tag for pool in cluster.pools for built in pool.built_pairs}
     # In the drivers' file, since without it the operator skips those nodes in silence.
     rules = [garden_linux.version_rule()] if GARDEN_LINUX_TAG in tags else []
+    groups: dict[str, list[ResolvedPool]] = {}
     if cluster.file.gpu_operator.drivers == "per-pool":
         purpose = "To apply. A changed driver then rolls through its pool, one node at a time."
-        drivers = [_driver_of_pool(cluster, repository, pool) for pool in cluster.pools]
+        groups = {pool.name: [pool] for pool in cluster.pools}
     else:
         purpose = "To apply. Each driver selects one value of one label, so no node matches two."
-        versions = sorted({pool.built_pair.installer.version for pool in cluster.pools})
-        drivers = [_driver_of_version(cluster, repository, version) for version in versions]
-    return yaml_file(purpose, *rules, *drivers)
+        for pool in sorted(cluster.pools, key=lambda pool: pool.labels[labels.DRIVER]):
+            groups.setdefault(pool.labels[labels.DRIVER], []).append(pool)
+    objects = [
+        content
+        for pools in groups.values()
+        for content in _driver_objects(cluster, consumer, repository, pools)
+    ]
+    return yaml_file(purpose, *rules, *objects)
 
 
-def _values(cluster: Cluster) -> Object:
-    values = operator_values.for_pools(
-        cluster.nodes,
-        cluster.mig_strategy,
-        is_stock=cluster.is_stock,
-        runs_cuda_test=all(
-            operator_values.can_run_cuda_test(pool.built_pair, pool.node_hardware, cluster.hardware)
-            for pool in cluster.pools
-        ),
-    )
+def _toleration_values(cluster: Cluster) -> Object:
+    """Let the operator's pods onto nodes with more taints. Helm replaces a list as a whole."""
+    tolerations = labels.tolerations_for(cluster.file.pools)
+    if tolerations == [labels.TOLERATION]:
+        return {}
+    return {
+        "daemonsets": {"tolerations": tolerations},
+        "node-feature-discovery": {"worker": {"tolerations": [_CONTROL_PLANE, *tolerations]}},
+    }
+
+
+def _exporter_values(cluster: Cluster) -> Object:
     node_name = {"sourceLabels": ["__meta_kubernetes_pod_node_name"], "targetLabel": "node"}
     monitor = {
         "enabled": True,
@@ -93,34 +142,68 @@ def _values(cluster: Cluster) -> Object:
         "additionalLabels": _prometheus_labels(cluster),
         "relabelings": [node_name],
     }
-    exporter = {"enabled": True, "serviceMonitor": monitor}
-    return {**operator_values.ALWAYS, **values, "dcgmExporter": exporter}
+    return {"enabled": True, "serviceMonitor": monitor}
 
 
 def _prometheus_labels(cluster: Cluster) -> dict[str, str]:
     return dict(label.split("=") for label in cluster.file.prometheus_labels)
 
 
-def _driver_of_pool(cluster: Cluster, repository: OciRepository, pool: ResolvedPool) -> Object:
-    """Return an object whose name and selector outlast the driver, so that the operator rolls."""
-    spec = _driver_spec(cluster, repository, [pool])
-    spec["nodeSelector"] = {labels.POOL: pool.name}
-    spec["upgradePolicy"] = operator_values.UPGRADE_POLICY
-    name = f"gpubake-pool-{pool.name}"
-    # The label tells it from an object for a version, which a switch deletes.
-    own = {labels.POOL: pool.name}
-    return kubernetes_object(
-        operator_values.DRIVER_API, "NVIDIADriver", name, labels=own, spec=spec
-    )
+def _driver_objects(
+    cluster: Cluster, consumer: str, repository: OciRepository, pools: Sequence[ResolvedPool]
+) -> list[Object]:
+    """Return the NVIDIADriver of pools with one driver and the same settings, after its ConfigMap.
 
-
-def _driver_of_version(cluster: Cluster, repository: OciRepository, version: str) -> Object:
-    """Return an object as earlier releases wrote it. Any change would restart its installers."""
-    pools = [pool for pool in cluster.pools if pool.built_pair.installer.version == version]
+    Without such settings, an object for a version is as earlier releases wrote it. Any change
+    would restart its installers.
+    """
+    pool = pools[0].pool
     spec = _driver_spec(cluster, repository, pools)
-    spec["nodeSelector"] = {labels.DRIVER: version}
-    name = f"gpubake-{version.replace('.', '-')}"
-    return kubernetes_object(operator_values.DRIVER_API, "NVIDIADriver", name, spec=spec)
+    is_per_pool = cluster.file.gpu_operator.drivers == "per-pool"
+    if is_per_pool:
+        # Its name and its selector outlast the driver, so that the operator rolls. Its label
+        # tells it from an object for a version, which a switch deletes.
+        name, own_labels = f"gpubake-pool-{pool.name}", {labels.POOL: pool.name}
+        spec["nodeSelector"] = own_labels
+    else:
+        value = pools[0].labels[labels.DRIVER]
+        name, own_labels = labels.object_name_for(value), {}
+        spec["nodeSelector"] = {labels.DRIVER: value}
+    if is_per_pool or pool.driver_pod.has_upgrade_settings:
+        spec["upgradePolicy"] = _upgrade_policy(pool.driver_pod)
+    if pool.modules:
+        spec["kernelModuleType"] = pool.modules
+    # The operator adds the GPU's toleration itself.
+    if own := [each for each in labels.tolerations_for([pool]) if each != labels.TOLERATION]:
+        spec["tolerations"] = own
+    objects = []
+    if files := parameter_files(pool.module_parameters):
+        # The operator rolls when the name changes, and not when the content does.
+        config = f"{name}-{digest_of(files)[:10]}"
+        spec["kernelModuleConfig"] = {"name": config}
+        place = cluster.file.namespace
+        objects.append(kubernetes_object("v1", "ConfigMap", config, namespace=place, data=files))
+    driver = kubernetes_object(
+        operator_values.DRIVER_API, "NVIDIADriver", name, labels=own_labels, spec=spec
+    )
+    return [*objects, patched(cluster.pools_file, pool, consumer, "NVIDIADriver", driver)]
+
+
+def _upgrade_policy(settings: DriverPod) -> Object:
+    policy: Object = {
+        **operator_values.UPGRADE_POLICY,
+        "autoUpgrade": settings.automatic,
+        "maxParallelUpgrades": settings.parallel,
+    }
+    if settings.parallel > 1:
+        # The default of 25% would hold it lower.
+        policy["maxUnavailable"] = settings.parallel
+    if settings.wait_for:
+        policy["waitForCompletion"] = {
+            "podSelector": ",".join(settings.wait_for),
+            "timeoutSeconds": settings.wait_minutes * 60,
+        }
+    return policy
 
 
 def _driver_spec(

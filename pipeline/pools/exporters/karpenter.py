@@ -6,9 +6,10 @@ from pipeline.clouds.aws.constants import ROOT_DEVICE
 from pipeline.errors import InputError, raise_all
 from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters import amis, autodriver, control_plane, kubeadm, user_data
+from pipeline.pools.exporters import amis, autodriver, control_plane, efa, kubeadm, user_data
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
 from pipeline.pools.node_hardware import GPU_RESOURCE
+from pipeline.pools.patching import patched
 
 _SCRIPT_KEY = ("karpenter", "join_script")
 # Keeps pods off a new node until Karpenter has given it its labels.
@@ -23,9 +24,10 @@ def export(cluster: Cluster) -> ConsumerFiles:
     raise_all(_missing_settings(cluster))
     region = amis.region_of(cluster)
     classes = [_node_class(cluster, pool, region) for pool in cluster.pools]
+    node_pools = [_node_pool(cluster, pool) for pool in cluster.pools]
     files = {
         "nodeclasses.yaml": yaml_file("To apply.", *classes),
-        "nodepools.yaml": yaml_file("To apply.", *map(_node_pool, cluster.pools)),
+        "nodepools.yaml": yaml_file("To apply.", *node_pools),
     }
     if cluster.join_method == "kubeadm":
         is_secret = kubeadm.has_secret(cluster)
@@ -52,7 +54,7 @@ def _bootstrap(cluster: Cluster, pool: ResolvedPool) -> Object:
     if cluster.join_method == "script":
         return {"amiFamily": "Custom", "userData": _script_user_data(cluster, pool)}
     if cluster.join_method == "kubeadm":
-        taints = [labels.TAINT, _UNREGISTERED]
+        taints = [*pool.taints, _UNREGISTERED]
         text = kubeadm.user_data_of(cluster, pool, taints, on_ec2=True)
         return {"amiFamily": "Custom", "userData": text}
     # For this family Karpenter writes the NodeConfig, with the cluster, the labels and the taints.
@@ -76,12 +78,13 @@ def _script_user_data(cluster: Cluster, pool: ResolvedPool) -> str:
     command = [
         "env",
         f"{_LABELS_VARIABLE}={labels.as_flag(pool.labels)}",
-        f"{_TAINTS_VARIABLE}={labels.TAINT_TEXT},{_UNREGISTERED['key']}:{_UNREGISTERED['effect']}",
+        f"{_TAINTS_VARIABLE}={pool.taints_text},{labels.taint_text(_UNREGISTERED)}",
         user_data.JOIN_SCRIPT,
     ]
     script = user_data.script_file(user_data.JOIN_SCRIPT, _join_script(cluster))
     files = [script, *autodriver.settings_files(cluster, pool)]
-    text = user_data.cloud_config({"write_files": files, "runcmd": [command]})
+    commands = [list(user_data.RAID_COMMAND), command] if pool.pool.local_disks else [command]
+    text = user_data.cloud_config({"write_files": files, "runcmd": commands})
     amis.require_fitting_user_data(cluster, text, _SCRIPT_KEY)
     return text
 
@@ -90,7 +93,7 @@ def _node_class(cluster: Cluster, pool: ResolvedPool, region: str | None) -> Obj
     settings = cluster.file.karpenter
     discovery = [{"tags": {"karpenter.sh/discovery": cluster.file.cluster}}]
     identity = {"role": settings.role, "instanceProfile": settings.instance_profile}
-    volume = {"volumeSize": f"{cluster.file.volume_gib}Gi", "volumeType": "gp3", "encrypted": True}
+    volume = {"volumeSize": f"{pool.volume_gib}Gi", "volumeType": "gp3", "encrypted": True}
     spec = {
         "amiSelectorTerms": [{"id": amis.ami_of(cluster, pool, region)}],
         **{key: value for key, value in identity.items() if value},
@@ -99,13 +102,27 @@ def _node_class(cluster: Cluster, pool: ResolvedPool, region: str | None) -> Obj
         "blockDeviceMappings": [{"deviceName": ROOT_DEVICE, "rootVolume": True, "ebs": volume}],
         **_bootstrap(cluster, pool),
     }
-    return kubernetes_object("karpenter.k8s.aws/v1", "EC2NodeClass", pool.name, spec=spec)
+    if pool.pool.reservation:
+        spec["capacityReservationSelectorTerms"] = [{"id": pool.pool.reservation}]
+    if group := pool.pool.placement_group:
+        spec["placementGroupSelector"] = {"id" if amis.is_placement_id(group) else "name": group}
+    if interfaces := efa.interfaces_of(pool):
+        spec["networkInterfaces"] = [
+            {"networkCardIndex": each.card, "deviceIndex": each.device, "interfaceType": each.type}
+            for each in interfaces
+        ]
+    if pool.pool.local_disks:
+        spec["instanceStorePolicy"] = "RAID0"
+    content = kubernetes_object("karpenter.k8s.aws/v1", "EC2NodeClass", pool.name, spec=spec)
+    return patched(cluster.pools_file, pool.pool, "karpenter", "EC2NodeClass", content)
 
 
-def _node_pool(pool: ResolvedPool) -> Object:
+def _node_pool(cluster: Cluster, pool: ResolvedPool) -> Object:
+    # To Karpenter a block is one kind of reservation.
+    capacity = "reserved" if pool.pool.reservation else pool.pool.capacity
     allowed = {
-        "node.kubernetes.io/instance-type": [pool.node_hardware.machine_type],
-        "karpenter.sh/capacity-type": ["on-demand"],
+        "node.kubernetes.io/instance-type": [each.name for each in pool.node_hardware.machines],
+        "karpenter.sh/capacity-type": [capacity],
         "topology.kubernetes.io/zone": list(pool.zones),
     }
     node = {
@@ -115,18 +132,21 @@ def _node_pool(pool: ResolvedPool) -> Object:
             for key, values in allowed.items()
             if values
         ],
-        "taints": [labels.TAINT],
+        "taints": pool.taints,
     }
     # A limit on GPUs as well, for Karpenter releases that do not count nodes. A node counts with
     # its whole GPUs until it reports its own devices.
     gpus = max(len(pool.node_hardware.layouts), pool.resources.get(GPU_RESOURCE, 0))
-    spec = {
+    spec: Object = {
         "template": {"metadata": {"labels": dict(pool.labels)}, "spec": node},
         "limits": {"nodes": pool.pool.max, GPU_RESOURCE: pool.pool.max * gpus},
         # Packing nodes more tightly would interrupt long jobs.
         "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "10m"},
     }
-    return kubernetes_object("karpenter.sh/v1", "NodePool", pool.name, spec=spec)
+    if pool.pool.max_unavailable is not None:
+        spec["disruption"]["budgets"] = [{"nodes": str(pool.pool.max_unavailable)}]
+    content = kubernetes_object("karpenter.sh/v1", "NodePool", pool.name, spec=spec)
+    return patched(cluster.pools_file, pool.pool, "karpenter", "NodePool", content)
 
 
 def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
@@ -139,5 +159,5 @@ def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
     for pool in cluster.pools:
         if pool.pool.min:
             yield pool.name, "Karpenter keeps no least number of nodes, so `min` has no effect"
-        if pool.resources != {GPU_RESOURCE: len(pool.node_hardware.layouts)}:
+        if not pool.uses_dra and pool.resources != {GPU_RESOURCE: len(pool.node_hardware.layouts)}:
             yield pool.name, "Karpenter plans with whole GPUs, unless a NodeOverlay says otherwise"

@@ -9,6 +9,7 @@ from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, autodriver, autoscaler
 from pipeline.pools.exporters.files import ConsumerFiles, Object, kubernetes_object, yaml_file
+from pipeline.pools.patching import patched
 
 # From this version on, nodeup asks apt only for packages that the kops feature has.
 _OLDEST_KOPS = (1, 35)
@@ -109,9 +110,9 @@ def _instance_group(
         "machineType": pool.node_hardware.machine_type,
         "minSize": pool.pool.min,
         "maxSize": pool.pool.max,
-        "rootVolumeSize": cluster.file.volume_gib,
+        "rootVolumeSize": pool.volume_gib,
         "nodeLabels": dict(pool.labels),
-        "taints": [labels.TAINT_TEXT],
+        "taints": [labels.taint_text(taint) for taint in pool.taints],
         # kOps makes the autoscaler's tags for labels and taints itself.
         "cloudLabels": autoscaler.aws_resource_tags(pool),
         # An unattended upgrade could bring a kernel for which there is no installer.
@@ -124,10 +125,23 @@ def _instance_group(
         content = autodriver.user_data(cluster, pool)
         part = {"name": "gpubake.cfg", "type": "text/cloud-config", "content": content}
         spec["additionalUserData"] = [part]
+    machines = [machine.name for machine in pool.node_hardware.machines]
+    if pool.pool.capacity == "spot":
+        spec["mixedInstancesPolicy"] = {
+            "instances": machines,
+            "onDemandBase": 0,
+            "onDemandAboveBase": 0,
+            "spotAllocationStrategy": "price-capacity-optimized",
+        }
+    elif len(machines) > 1:
+        spec["mixedInstancesPolicy"] = {"instances": machines, "onDemandAboveBase": 100}
+    if limits := pool.rolling_limits:
+        spec["rollingUpdate"] = limits
     owner = {"kops.k8s.io/cluster": cluster_name}
-    return kubernetes_object(
+    group = kubernetes_object(
         "kops.k8s.io/v1alpha2", "InstanceGroup", pool.name, labels=owner, spec=spec
     )
+    return patched(cluster.pools_file, pool.pool, "kops", "InstanceGroup", group)
 
 
 def _config_additions(cluster: Cluster) -> dict[str, str]:

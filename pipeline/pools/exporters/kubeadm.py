@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeline.formats.versions import numbers_of
-from pipeline.pools import labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
 from pipeline.pools.exporters import amis, autodriver, control_plane, user_data
 from pipeline.pools.exporters.files import ConsumerFiles
@@ -17,7 +16,7 @@ def export(cluster: Cluster) -> ConsumerFiles:
     """Make each pool's user data."""
     files = {
         f"user-data-{pool.name}.cfg": user_data_of(
-            cluster, pool, [labels.TAINT], on_ec2="aws" in names_in(pool.built_pair.pair.flavor)
+            cluster, pool, pool.taints, on_ec2="aws" in names_in(pool.built_pair.pair.flavor)
         )
         for pool in cluster.pools
     }
@@ -33,6 +32,7 @@ def user_data_of(
         pool.labels,
         taints,
         on_ec2=on_ec2,
+        local_disks=bool(pool.pool.local_disks),
         files=autodriver.settings_files(cluster, pool),
     )
     if on_ec2:

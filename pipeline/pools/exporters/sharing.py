@@ -35,11 +35,11 @@ def mig_config(all_nodes: Sequence[NodeHardware]) -> str:
 def plugin_configs(all_nodes: Sequence[NodeHardware], strategy: MigStrategy) -> dict[str, str]:
     """Return the device plugin's configurations, by the value of a node's label.
 
-    There are none if no pool has time slices.
+    There are none if no pool has time slices or MPS.
     """
     by_name: dict[str, list[NodeHardware]] = defaultdict(list)
     for node in all_nodes:
-        if node.pool.time_slices > 1:
+        if node.pool.pods_per_device > 1:
             by_name[labels.plugin_config_name(node)].append(node)
     if not by_name:
         return {}
@@ -51,10 +51,12 @@ def plugin_configs(all_nodes: Sequence[NodeHardware], strategy: MigStrategy) -> 
             # Two slices give no more time than one.
             "failRequestsGreaterThanOne": True,
             "resources": [
-                {"name": resource, "replicas": nodes[0].pool.time_slices} for resource in resources
+                {"name": resource, "replicas": nodes[0].pool.pods_per_device}
+                for resource in resources
             ],
         }
-        configs[name] = as_yaml({"version": "v1", "sharing": {"timeSlicing": slicing}})
+        way = "mps" if nodes[0].pool.mps else "timeSlicing"
+        configs[name] = as_yaml({"version": "v1", "sharing": {way: slicing}})
     return configs
 
 

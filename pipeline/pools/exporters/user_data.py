@@ -19,6 +19,9 @@ JOIN_SCRIPT = "/etc/gpubake/join"
 # What cloud-init calls an EC2 instance's private DNS name. AWS's cloud controller looks for it.
 PRIVATE_DNS_NAME = "ds.meta_data.local_hostname"
 
+# The feature `localdisks` has it. nodeadm calls it by this name.
+RAID_COMMAND = ("setup-local-disks", "raid0")
+
 _TOKEN_SCRIPT = "/etc/gpubake/token"
 _JOIN_CONFIGURATION = "/run/gpubake-join.json"
 _NODE_CONFIG_TYPE = "application/node.eks.aws"
@@ -74,6 +77,7 @@ def for_kubeadm(
     taints: Sequence[Mapping[str, str]],
     *,
     on_ec2: bool = False,
+    local_disks: bool = False,
     files: Sequence[Object] = (),
 ) -> str:
     """Return a cloud-config that runs `kubeadm join`. `files` are further `write_files` entries.
@@ -86,6 +90,8 @@ def for_kubeadm(
     lines = ["#!/bin/sh", "set -eu"]
     flags = {"node-labels": as_flag(labels)}
     registration: Object = {"taints": [dict(taint) for taint in taints]}
+    if local_disks:
+        lines.append(" ".join(RAID_COMMAND))
     if cluster.token_script:
         scripts.append(script_file(_TOKEN_SCRIPT, cluster.token_script))
         lines.append(f"token=$({_TOKEN_SCRIPT})")
@@ -130,13 +136,14 @@ def for_eks(
     labels: Mapping[str, str],
     taints: Sequence[Mapping[str, str]],
     *,
+    local_disks: bool = False,
     files: Sequence[Object] = (),
 ) -> str:
     """Return MIME user data with a whole NodeConfig. `files` are `write_files` entries.
 
     The labels and the taints are in the places where Karpenter puts them in its own NodeConfig.
     """
-    spec = {
+    spec: Object = {
         "cluster": {
             "name": cluster.name,
             "apiServerEndpoint": cluster.endpoint,
@@ -148,6 +155,8 @@ def for_eks(
             "flags": [f"--node-labels={as_flag(labels)}"],
         },
     }
+    if local_disks:
+        spec["instance"] = {"localStorage": {"strategy": "RAID0"}}
     node_config = {"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": spec}
     return _multipart({**_cloud_config_part(files), _NODE_CONFIG_TYPE: as_yaml(node_config)})
 

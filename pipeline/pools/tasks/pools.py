@@ -1,6 +1,6 @@
 """The task `pools`: chooses a pair for each worker pool, and writes the cluster's files."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from pipeline.pools.consumers import CONSUMERS, Configuration, configure
 from pipeline.pools.exporters.common import description_of
 from pipeline.pools.labels import as_flag
 from pipeline.pools.node_hardware import LoadedPoolsFile
-from pipeline.pools.output import stale_folders, write_configuration
+from pipeline.pools.output import drift, stale_folders, write_configuration
 from pipeline.pools.tasks.mirror_caveats import mirror_caveats, require_mirror_registry
 from pipeline.stores.manifest_source import ManifestSource, read_public_keys
 from pipeline.text.printout import (
@@ -40,6 +40,8 @@ class PoolsArgs:
     out: str = "dist"
     # Where the installers are. Default: as the manifest says.
     registry: str = ""
+    # Whether to compare the files, and write none.
+    check: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,24 @@ class PoolsResult(JsonResult):
     configuration: Configuration
     files: Sequence[Path]
     warnings: Sequence[str]
+    # After a check, what is wrong with each file that is not as it would be written.
+    drift: Mapping[Path, str] | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.drift else 0
 
     def to_json(self) -> dict[str, object]:
         cluster = self.configuration.cluster
-        return {
+        document: dict[str, object] = {
             "pools": [description_of(pool) for pool in cluster.pools],
             "mig_strategy": cluster.mig_strategy,
             "files": [str(path) for path in self.files],
             "warnings": self.warnings,
         }
+        if self.drift is not None:
+            document["drift"] = {str(path): fault for path, fault in self.drift.items()}
+        return document
 
     def describe(self) -> Printout:
         rows = [
@@ -73,6 +84,11 @@ class PoolsResult(JsonResult):
         yield BLANK_LINE
         for path in self.files:
             yield Line(f"wrote {display_path(path)}")
+        for path, fault in (self.drift or {}).items():
+            yield Line(f"{fault} {display_path(path)}")
+        if self.drift is not None:
+            stale = "To bring the files up to date, run this without --check."
+            yield Line(stale if self.drift else "The files are up to date.")
         yield from warning_remarks(self.warnings)
 
 
@@ -97,6 +113,8 @@ def run_pools(args: PoolsArgs, reporter: Reporter) -> PoolsResult:
     configuration = replace(configuration, warnings=(*configuration.warnings, *caveats))
 
     folder = local_path("--out", args.out) / "pools"
+    if args.check:
+        return PoolsResult(configuration, [], configuration.warnings, drift(configuration, folder))
     files = write_configuration(configuration, folder)
     warnings = list(configuration.warnings)
     for path in stale_folders(configuration, folder):

@@ -1,6 +1,7 @@
 """A real API server judges the output, with the consumers' own schemas."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -10,6 +11,8 @@ from tests.support.clusters import (
     A100_POOL,
     KUBEADM,
     T4_POOL,
+    TEAM_POOL,
+    TRAINING_POOL,
     Output,
     cluster_files,
     joining,
@@ -18,6 +21,7 @@ from tests.support.clusters import (
 )
 from tests.support.files import REPOSITORY, write
 from tests.support.fleets import NEW, T4, Release, without_gpu
+from tests.support.joining import for_training
 from tests.support.kubernetes import api_server, consumer_crds
 
 pytestmark = [pytest.mark.slow, pytest.mark.tools]
@@ -56,7 +60,22 @@ def outputs(tmp_path_factory):
     example, every_key = shipped.MATRICES / "pools.yaml", REPOSITORY / "tests/formats/1/pools.yaml"
     own = {"folder": folder, "namespace": None, "flavor": None}
     with_kubelet = own | {"source": source_of(joining()), "karpenter": {"role": "NodeRole"}}
+    spot = TEAM_POOL | {"machine": ["g4dn.xlarge", "g5.xlarge"], "capacity": "spot"}
+    spot |= {"max_unavailable": "25%", "modules": "open"}
+    spot["module_parameters"] = {"nvidia-uvm": "uvm_disable_hmm=1"}
+    spot["driver_pod"] = {"tolerations": "a", "parallel": 2, "wait_for": "job=training"}
+    shared = [A100_POOL | {"mig": "all-1g.5gb.me"}, T4_POOL | {"name": "mps", "mps": 4}]
     return [
+        for_training(
+            folder,
+            "karpenter dra",
+            spot,
+            TRAINING_POOL | {"local_disks": "raid0"},
+            namespace="default",
+        ),
+        for_training(
+            folder, "kops gpu-operator", spot | {"max_surge": 0}, *shared, namespace="default"
+        ),
         output_of(example, "gpu-operator gardener"),
         output_of(example, "gpu-operator kops cluster-autoscaler"),
         output_of(example, "karpenter", source=source_of(joining()), flavor="aws-eks"),
@@ -104,21 +123,23 @@ def test_every_object_is_accepted(kubernetes, outputs):
     assert complaints(kubernetes, [text for _, text in objects]) == []
     assert {kind for kind, _ in objects} == {
         "ConfigMap",
+        "DeviceClass",
         "EC2NodeClass",
         "InstanceGroup",
         "NVIDIADriver",
         "NodeFeatureRule",
         "NodePool",
         "Pod",
+        "ResourceClaimTemplate",
         "RuntimeClass",
     }
 
 
 def test_nodes_can_have_the_labels_and_the_taint(kubernetes, outputs):
     def node(pool):
-        pair, effect = pool["taints"][0].split(":")
-        taint = dict(zip(("key", "value"), pair.split("="), strict=True), effect=effect)
-        body = {"metadata": {"name": "a", "labels": pool["labels"]}, "spec": {"taints": [taint]}}
+        form = r"(?P<key>[^=:]+)=?(?P<value>[^:]*):(?P<effect>.+)"
+        taints = [re.fullmatch(form, text).groupdict() for text in pool["taints"]]
+        body = {"metadata": {"name": "a", "labels": pool["labels"]}, "spec": {"taints": taints}}
         return json.dumps({"apiVersion": "v1", "kind": "Node", **body})
 
     nodes = {node(pool) for output in outputs for pool in output.nodes.values()}
@@ -127,11 +148,12 @@ def test_nodes_can_have_the_labels_and_the_taint(kubernetes, outputs):
 
 def test_the_helm_values_fit_the_cluster_policy(kubernetes, outputs):
     """The chart copies them there, except for the driver's switches and its ConfigMaps."""
-    for output in (output for output in outputs if "drivers.yaml" in output.files):
+    for output in (output for output in outputs if "gpu-operator" in output.exports):
         spec = output.one("values.yaml")
         spec["driver"]["useNvidiaDriverCRD"] = spec["driver"].pop("nvidiaDriverCRD")["enabled"]
         for part in ("migManager", "devicePlugin"):
             del spec[part]["config"]["create"], spec[part]["config"]["data"]
+        spec.pop("node-feature-discovery", None)
         untouched = {part: {} for part in ("daemonsets", "dcgm", "gfd", "nodeStatusExporter")}
         policy = {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "a"}}
         assert complaints(kubernetes, [json.dumps(policy | {"spec": untouched | spec})]) == []

@@ -12,7 +12,7 @@ from botocore.validate import validate_parameters
 
 from pipeline.errors import InputError
 from tests.support import tools
-from tests.support.clusters import EKS, T4_POOL, ami
+from tests.support.clusters import EKS, T4_POOL, TEAM_POOL, TRAINING_POOL, ami
 from tests.support.files import write
 from tests.support.joining import AUTODRIVER, ODD_LOGIN, TAINT, as_flag, login_in
 
@@ -94,7 +94,12 @@ def test_a_label_that_is_too_long_for_eks_is_refused(written):
         written("eks", eks=EKS, accelerator_label=f"{key}a")
 
 
-def test_the_node_group_is_one_that_aws_s_apis_take(written):
+SPOT_POOL = TEAM_POOL | {"machine": ["g4dn.xlarge", "g5.xlarge"], "capacity": "spot"}
+POOLS = [T4_POOL, SPOT_POOL | {"max_surge": 0, "max_unavailable": "25%"}, TRAINING_POOL]
+
+
+@pytest.mark.parametrize("pool", POOLS)
+def test_the_node_group_is_one_that_aws_s_apis_take(trained, pool):
     """CloudFormation passes these properties on, to EKS with their first letters in lower case."""
 
     def for_eks(value):
@@ -105,7 +110,9 @@ def test_the_node_group_is_one_that_aws_s_apis_take(written):
     def input_of(service, operation):
         return get_session().get_service_model(service).operation_model(operation).input_shape
 
-    launch, group = resources_of(written("eks", eks=EKS))
+    launch, group = resources_of(trained("eks", pool), pool["name"])
+    for interface in launch.get("NetworkInterfaces", ()):
+        interface["Groups"] = ["sg-1"]
     launch["UserData"] = base64.b64encode(launch["UserData"]["Fn::Base64"].encode()).decode()
     request = {"LaunchTemplateName": "infer", "LaunchTemplateData": launch}
     validate_parameters(request, input_of("ec2", "CreateLaunchTemplate"))
@@ -113,21 +120,34 @@ def test_the_node_group_is_one_that_aws_s_apis_take(written):
     group |= {"NodeRole": "arn", "Subnets": ["subnet"], "LaunchTemplate": {"Id": "lt"}}
     shape = input_of("eks", "CreateNodegroup")
     validate_parameters(for_eks(group), shape)
-    assert group["Taints"][0]["Effect"] in shape.members["taints"].member.members["effect"].enum
+    for taint in group["Taints"]:
+        assert taint["Effect"] in shape.members["taints"].member.members["effect"].enum
     assert group["CapacityType"] in shape.members["capacityType"].enum
 
 
 @pytest.mark.full
 @pytest.mark.tools
-def test_cfn_lint_takes_the_template(written, tmp_path):
+def test_cfn_lint_takes_the_template(written, trained, tmp_path):
     """One run judges the real resources, and a copy of the node group with a wrong key."""
     pool = T4_POOL | {"time_slices": 2}
     template = written("eks device-plugin", pool, eks=EKS, **AUTODRIVER).one("nodegroup-infer.yaml")
     wrong = json.dumps(template["Resources"]["NodeGroup"]).replace("MaxSize", "MaxCount")
     template["Resources"]["Wrong"] = json.loads(wrong.replace('"infer"', '"other"'))
     write(tmp_path, {"template.json": json.dumps(template)})
+    others = {
+        f"other-{index}.yaml": trained("eks", each).files[f"nodegroup-{each['name']}.yaml"]
+        for index, each in enumerate(POOLS)
+    }
+    write(tmp_path, others)
     lint = "from cfnlint.runner import main; main()"
-    command = [tools.conda("cfn-lint") / "python", "-c", lint, "template.json", "--format=json"]
+    command = [
+        tools.conda("cfn-lint") / "python",
+        "-c",
+        lint,
+        "template.json",
+        *others,
+        "--format=json",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert {finding["Location"]["Path"][1] for finding in json.loads(done.stdout)} == {"Wrong"}
 

@@ -1,0 +1,52 @@
+"""Merges a pool's `patch` into an object, as a JSON merge patch (RFC 7386)."""
+
+from typing import Any
+
+from pipeline.errors import raise_all
+from pipeline.formats.pools import Pool
+from pipeline.formats.settings.patch import PROTECTED
+from pipeline.pools.exporters.files import Object, merged_values
+from pipeline.pools.node_hardware import LoadedPoolsFile
+
+# Other objects refer to an object by these.
+_IDENTITY = dict.fromkeys(("apiVersion", "kind", "metadata.name", "Type"))
+# A patch replaces a list as a whole. So it may write these only where gpubake has not.
+_IF_WRITTEN = (
+    "spec.template.spec.files",
+    "spec.template.spec.preKubeadmCommands",
+    "spec.additionalUserData",
+    "spec.networkInterfaces",
+    "providerConfig.networkInterfaces",
+    "Properties.LaunchTemplateData.NetworkInterfaces",
+)
+
+
+def patched(
+    pools_file: LoadedPoolsFile, pool: Pool, consumer: str, kind: str, content: Object
+) -> Object:
+    """Return the object with the pool's patch for it. Raises if that touches a protected field."""
+    if not (patch := pool.patch.get(consumer, {}).get(kind)):
+        return content
+    protected = {**_IDENTITY, **PROTECTED[consumer][kind]}
+    protected |= {path: None for path in _IF_WRITTEN if _values_at(content, path)}
+    result: Object = merged_values(content, patch)
+    raise_all(
+        pools_file.pool_error(
+            pool,
+            "patch",
+            f"its patch changes {path} of the {kind}, which gpubake has chosen to fit",
+            f"Use the pool's `{key}` for that." if key else "Remove that from the patch.",
+        )
+        for path, key in protected.items()
+        if _values_at(result, path) != _values_at(content, path)
+    )
+    return result
+
+
+def _values_at(content: Object, path: str) -> list[Any]:
+    """Return the field under each spelling, since some of Go's decoders ignore letter case."""
+    found: list[Any] = [content]
+    for name in path.lower().split("."):
+        mappings = [value for value in found if isinstance(value, dict)]
+        found = [value for each in mappings for key, value in each.items() if key.lower() == name]
+    return found

@@ -1,0 +1,50 @@
+"""Refuses a pool's setting that a consumer has no place for, so that none is dropped unsaid."""
+
+from collections.abc import Collection, Iterator
+
+from pipeline.errors import InputError
+from pipeline.formats.pools import Pool
+from pipeline.pools.node_hardware import LoadedPoolsFile
+
+_SEVERAL_MACHINES = "several machine types"
+_SEVERAL_MACHINES_HINT = "Make a pool for each machine type."
+_BY_YOURSELF = "You start its machines yourself. Remove the key, or use --for terraform."
+_UNDER_OPERATOR = "Remove it, or use --for gpu-operator."
+_NOT_BY_LABEL = "With DRA, a pod's claim says how a GPU is shared. Remove it."
+
+# By consumer, each key that it has no place for, and what to do.
+_LACKING = {
+    "device-plugin": dict.fromkeys(("modules", "module_parameters", "driver_pod"), _UNDER_OPERATOR),
+    "dra": dict.fromkeys(("mig", "time_slices", "mps", "resource"), _NOT_BY_LABEL),
+    "gardener": {
+        _SEVERAL_MACHINES: _SEVERAL_MACHINES_HINT,
+        "local_disks": "Gardener writes all of a node's user data. Remove it.",
+    },
+    "kops": dict.fromkeys(("reservation", "placement_group", "efa", "local_disks"), "Remove it."),
+    "karpenter": {
+        "max_surge": "It always starts a node before it drains one. Use `max_unavailable` alone."
+    },
+    "cluster-api": {_SEVERAL_MACHINES: _SEVERAL_MACHINES_HINT},
+    "kubeadm": dict.fromkeys(
+        ("volume_gib", "capacity", "placement_group", "max_surge", "max_unavailable"), _BY_YOURSELF
+    ),
+}
+
+
+def placeless_settings(
+    pools_file: LoadedPoolsFile, consumers: Collection[str]
+) -> Iterator[InputError]:
+    for pool in pools_file.file.pools:
+        for consumer in consumers:
+            for key, hint in _LACKING.get(consumer, {}).items():
+                if key == _SEVERAL_MACHINES and len(pool.machines) > 1:
+                    message = f"{consumer} has no place for {key}"
+                    yield pools_file.pool_error(pool, "machine", message, hint)
+                elif key != _SEVERAL_MACHINES and _is_set(pool, key):
+                    message = f"{consumer} has no place for `{key}`"
+                    yield pools_file.pool_error(pool, key, message, hint)
+
+
+def _is_set(pool: Pool, key: str) -> bool:
+    default = Pool.model_fields[key].get_default(call_default_factory=True)
+    return bool(getattr(pool, key) != default)

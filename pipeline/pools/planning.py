@@ -1,0 +1,319 @@
+"""Resolves every pool of a pools file against a manifest, for the exporters."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from pipeline.errors import InputError, raise_all
+from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of
+from pipeline.formats.manifest import Manifest
+from pipeline.formats.naming import without_kubernetes
+from pipeline.formats.pools import MigStrategy, Pool, PoolsFile, Provider
+from pipeline.formats.versions import numbers_of
+from pipeline.node.gpus import ModuleType
+from pipeline.pools import labels
+from pipeline.pools.choice import Choice, choose
+from pipeline.pools.cluster import (
+    Cluster,
+    ConsumerRequirements,
+    ReleaseSource,
+    ResolvedPool,
+    UnservedError,
+)
+from pipeline.pools.flavors import (
+    ImageNeeds,
+    ambiguity_errors,
+    common_join_method,
+    explain_refusal,
+    unusable_flavors,
+)
+from pipeline.pools.joining import join_methods
+from pipeline.pools.node_hardware import (
+    GPU_RESOURCE,
+    LoadedPoolsFile,
+    NodeHardware,
+    node_hardware_of,
+)
+from pipeline.resolve.branches import with_branch_facts
+from pipeline.resolve.fit import AUTODRIVER, has_capability, module_type_for
+from pipeline.resolve.hardware import Hardware
+from pipeline.resolve.module_types import with_only_module_type
+from pipeline.resolve.no_match import NothingFits
+from pipeline.resolve.request import NodeRequirements
+
+# By the pool's key, what it needs of an image, and the feature that brings that.
+_CAPABILITIES = {"efa": ("efa", "efa"), "local_disks": ("local-disks", "localdisks")}
+
+
+def plan_cluster(
+    pools_file: LoadedPoolsFile, source: ReleaseSource, requirements: ConsumerRequirements
+) -> Cluster:
+    """Choose a pair for each pool. Raises `UnservedError` with every pool that none fits."""
+    file = pools_file.file
+    hardware = pools_file.hardware(source.manifest)
+    source = replace(source, manifest=with_branch_facts(source.manifest, hardware))
+    nodes, strategy = node_hardware_of(pools_file, hardware)
+    raise_all(
+        pools_file.pool_error(node.pool, "machine", "its cloud is not known", "Set `provider`.")
+        for node in nodes
+        if not (_provider_of(file, requirements, node) or file.accelerator_label)
+    )
+    raise_all(error for node in nodes for error in _setting_errors(pools_file, requirements, node))
+    needs = image_needs(file, requirements)
+    a_pool_by_flavor = {pool.flavor: pool for pool in reversed(file.pools)}
+    unusable_by_flavor = {
+        flavor: unusable_flavors(pools_file, source.manifest, needs, pool)
+        for flavor, pool in a_pool_by_flavor.items()
+    }
+    pools = []
+    refusals = {}
+    # Many pools differ only in what the choice does not depend on.
+    manifest_for = cache(partial(_manifest_for, source.manifest))
+    cached_choose = cache(lambda modules, *rest: choose(manifest_for(modules), *rest))
+    for node in nodes:
+        request = _requirements_of(file, source, requirements, node, hardware)
+        unusable = unusable_by_flavor[node.pool.flavor]
+        request = replace(request, unwanted_flavors=unusable)
+        os_versions = node.pool.os or file.os or ()
+        try:
+            choice = cached_choose(node.pool.modules, request, os_versions)
+        except NothingFits as no_match:
+            manifest = manifest_for(node.pool.modules)
+            _blame_kubernetes(pools_file, manifest, request, os_versions, no_match)
+            _blame_capabilities(pools_file, manifest, node.pool, request, os_versions)
+            refusals[node.pool.name] = explain_refusal(source.manifest, needs, unusable, no_match)
+            continue
+        pin = _driver_pin(source.manifest, request, choice) if requirements.picks_at_boot else None
+        pools.append(_resolved_pool(file, requirements, strategy, node, choice, pin))
+    if refusals:
+        raise UnservedError(refusals)
+    raise_all(error for pool in pools for error in _too_new_profiles(pools_file, pool))
+    raise_all(error for pool in pools for error in _module_type_errors(pools_file, pool))
+    _refuse_mixing(pools_file, pools)
+    if requirements.makes_nodes:
+        raise_all(
+            error for pool in pools for error in ambiguity_errors(pools_file, pool.choice.flavors)
+        )
+    images = list(images_of(pool.built_pair for pool in pools))
+    method = common_join_method(pools_file, images, needs)
+    return Cluster(pools_file, source, requirements, strategy, tuple(pools), hardware, method)
+
+
+def image_needs(file: PoolsFile, requirements: ConsumerRequirements) -> ImageNeeds:
+    return ImageNeeds(requirements.features, join_methods(file, requirements.join_methods))
+
+
+def _blame_kubernetes(
+    pools_file: LoadedPoolsFile,
+    manifest: Manifest,
+    request: NodeRequirements,
+    os_versions: Sequence[str],
+    no_match: NothingFits,
+) -> None:
+    """Raise an error at the file's `kubernetes`, if only that keeps a pool from having a pair."""
+    if not request.kubernetes:
+        return
+    try:
+        choice = choose(manifest, replace(request, kubernetes=None), os_versions)
+    except NothingFits:
+        return
+    image = choice.resolution.built_pair.image
+    assert image, "a stock pair is never known not to serve a version"
+    reason = request.hardware.kubernetes.judge(image, request.kubernetes).reason
+    message = f"{image.id} does not serve Kubernetes {request.kubernetes}: {reason}"
+    raise pools_file.error(("kubernetes",), message, no_match.hint)
+
+
+def _blame_capabilities(
+    pools_file: LoadedPoolsFile,
+    manifest: Manifest,
+    pool: Pool,
+    request: NodeRequirements,
+    os_versions: Sequence[str],
+) -> None:
+    """Raise an error at `efa` or `local_disks`, if only that keeps a pool from having a pair."""
+    if not request.capabilities:
+        return
+    try:
+        choice = choose(manifest, replace(request, capabilities=()), os_versions)
+    except NothingFits:
+        return
+    built = choice.resolution.built_pair
+    for key, (capability, feature) in _CAPABILITIES.items():
+        if getattr(pool, key) and not has_capability(built, capability):
+            flavor = f"{without_kubernetes(built.pair.flavor)}-{feature}"
+            hint = f"Build a flavor with the feature {feature}, such as {flavor}, and name that."
+            message = f"`{key}` needs an image that has it, and {built.pair.node} does not"
+            raise pools_file.pool_error(pool, key, message, hint)
+
+
+def _manifest_for(manifest: Manifest, modules: ModuleType | None) -> Manifest:
+    return with_only_module_type(manifest, modules) if modules else manifest
+
+
+def _setting_errors(
+    pools_file: LoadedPoolsFile, requirements: ConsumerRequirements, node: NodeHardware
+) -> Iterator[InputError]:
+    """Yield an error for each of a pool's settings that the rest of the file contradicts."""
+    file, pool = pools_file.file, node.pool
+    if pool.target_os and pool.target_os not in (pool.os or file.os or ()):
+        message = f"`target_os` is {pool.target_os}, which its `os` does not list"
+        hint = "List it there, with each version that its nodes still run."
+        yield pools_file.pool_error(pool, "target_os", message, hint)
+    for key in ("reservation", "efa"):
+        if getattr(pool, key) and len(_zones_of(file, pool)) > 1:
+            message = f"`{key}` works within one zone, and the pool has several"
+            yield pools_file.pool_error(pool, key, message, "Give the pool `zones`, with one.")
+    label = _accelerator_label(file, requirements, node)
+    if label and label in pool.labels:
+        yield pools_file.pool_error(pool, "labels", f"gpubake sets {label}", "Remove that label.")
+
+
+def _module_type_errors(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
+    """Yield an error if a machine would load other modules than those that were judged."""
+    judged = pool.choice.resolution.module_type
+    if len(pool.node_hardware.machines) == 1:
+        return
+    for machine in pool.node_hardware.machines:
+        if module_type_for(pool.built_pair, [machine.gpu]) != judged:
+            message = f"its machines would not all load the {judged} modules"
+            hint = f"Set `modules: {judged}`, or make a pool for {machine.name}."
+            yield pools_file.pool_error(pool.pool, "machine", message, hint)
+
+
+def _zones_of(file: PoolsFile, pool: Pool) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(zone.lower() for zone in pool.zones or file.zones))
+
+
+def _accelerator_label(
+    file: PoolsFile, requirements: ConsumerRequirements, node: NodeHardware
+) -> str | None:
+    provider = _provider_of(file, requirements, node)
+    return file.accelerator_label or (labels.ACCELERATOR[provider] if provider else None)
+
+
+def _provider_of(
+    file: PoolsFile, requirements: ConsumerRequirements, node: NodeHardware
+) -> Provider | None:
+    of_machine = labels.PROVIDER_OF[node.machine.cloud] if node.machine.cloud else None
+    return requirements.provider or file.provider or of_machine
+
+
+def _requirements_of(
+    file: PoolsFile,
+    source: ReleaseSource,
+    requirements: ConsumerRequirements,
+    node: NodeHardware,
+    hardware: Hardware,
+) -> NodeRequirements:
+    # A flavor that is named is trusted: it may include a feature without naming it.
+    flavor = node.pool.flavor or file.flavor
+    return NodeRequirements(
+        gpus=node.gpus if len(node.gpus) > 1 else (),
+        machines=node.machines,
+        os_version=node.pool.target_os,
+        cuda=node.pool.cuda,
+        driver=node.pool.driver,
+        flavor=flavor,
+        kubernetes=file.kubernetes,
+        features=() if flavor else requirements.features,
+        unwanted_features=() if flavor or requirements.picks_at_boot else (AUTODRIVER,),
+        channel=source.channel,
+        # The consumers that bring a provider all start from an AMI.
+        cloud="aws" if requirements.provider else None,
+        needs_image=requirements.own_image,
+        mig=node.mig_use,
+        needs_device_plugin=True,
+        under_operator=requirements.operator,
+        rejects_vm_failure=True,
+        oldest_branch=requirements.oldest_branch,
+        capabilities=tuple(
+            capability for key, (capability, _) in _CAPABILITIES.items() if getattr(node.pool, key)
+        ),
+        hardware=hardware,
+    )
+
+
+def _driver_pin(manifest: Manifest, request: NodeRequirements, choice: Choice) -> str | None:
+    """Return the driver that a self-picking node must be held to, if any.
+
+    If a newer driver of its image is known to fail there, the node is pinned to the chosen one.
+    It might otherwise pick the newer: a node knows nothing of the pools file's rows, and one from
+    an older image knows of no failure.
+    """
+    chosen = choice.resolution.built_pair
+    for built in built_pairs(manifest):
+        if built.pair.image != chosen.pair.image or _recency(built) <= _recency(chosen):
+            continue
+        is_offered = request.accepts(built) and not request.driver_obstacle(built)
+        if is_offered and request.known_failure(built):
+            return chosen.installer.version
+    return request.driver
+
+
+def _recency(built: BuiltPair) -> tuple[tuple[int, ...], int]:
+    return numbers_of(built.installer.driver), built.installer.revision
+
+
+def _resolved_pool(
+    file: PoolsFile,
+    requirements: ConsumerRequirements,
+    strategy: MigStrategy,
+    node: NodeHardware,
+    choice: Choice,
+    pin: str | None,
+) -> ResolvedPool:
+    pool = node.pool
+    resources = node.resources(strategy)
+    if requirements.dra:
+        resources = {labels.DRA_DRIVER: len(node.layouts)}
+    node_labels = {labels.POOL: pool.name}
+    if not requirements.picks_at_boot and not requirements.extension:
+        version = choice.resolution.built_pair.installer.version
+        is_per_pool = file.gpu_operator.drivers == "per-pool"
+        node_labels[labels.DRIVER] = version if is_per_pool else labels.driver_value(version, pool)
+    accelerator_label = _accelerator_label(file, requirements, node)
+    if accelerator_label and GPU_RESOURCE in resources:
+        values = {labels.accelerator_value(machine.gpu) for machine in node.machines}
+        is_mixed = len(values) > 1
+        node_labels[accelerator_label] = (
+            "nvidia-mixed" if is_mixed else labels.accelerator_value(node.gpus[0])
+        )
+    node_labels |= labels.sharing_labels(node)
+    if pool.mps and requirements.picks_at_boot:
+        node_labels[labels.MPS_CAPABLE] = "true"
+    if pool.efa:
+        node_labels[labels.EFA] = "true"
+    return ResolvedPool(
+        node,
+        choice,
+        _provider_of(file, requirements, node),
+        node_labels | pool.labels,
+        resources,
+        _zones_of(file, pool),
+        pin,
+        volume_gib=pool.volume_gib or file.volume_gib,
+        uses_dra=requirements.dra,
+    )
+
+
+def _refuse_mixing(pools_file: LoadedPoolsFile, pools: Sequence[ResolvedPool]) -> None:
+    """Refuse a cluster that has both stock nodes and images of gpubake's.
+
+    The operator's toolkit is on or off for the whole cluster. Stock nodes need it, and it would
+    replace the toolkit in an image.
+    """
+    stock = [pool.name for pool in pools if any(not built.image for built in pool.built_pairs)]
+    with_image = [pool.name for pool in pools if any(built.image for built in pool.built_pairs)]
+    if stock and with_image:
+        raise pools_file.error(
+            (),
+            f"pool {stock[-1]} would run a stock image, and {with_image[-1]} one of gpubake's",
+            "Set `flavor`: only stock nodes take the operator's toolkit.",
+        )
+
+
+def _too_new_profiles(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
+    """Yield an error for each MIG profile that the pool's driver branch does not have yet."""
+    for message in pool.node_hardware.profiles_missing_from(pool.built_pair.driver.branch):
+        yield pools_file.pool_error(pool.pool, "mig", message, "Take another profile or driver.")

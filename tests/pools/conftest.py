@@ -1,0 +1,3 @@
+from tests.support.joining import trained
+
+__all__ = ["trained"]
