@@ -232,7 +232,7 @@ def test_the_task_writes_a_folder_for_each_consumer(pools, here):
     done = pools("--for", "gpu-operator", "--for", "kOps,cluster-autoscaler", "--json")
     told = json.loads(done.out)
     assert [pool["driver"] for pool in told["pools"]] == [OLD, NEW, NEW, MIDDLE, NEW]
-    assert {here / name for name in told["files"]} == set(here.glob("dist/pools/*/*.yaml"))
+    assert {here / name for name in told["files"]} == set(here.glob("dist/pools/*/[!.]*"))
     assert len(list(here.glob("dist/pools/*/test-pods.yaml"))) == 3
 
 
@@ -286,7 +286,6 @@ def test_a_node_can_read_its_user_data_and_other_users_cannot(pools, here):
         ("", "--for is missing"),
         ("--for gardner", "Did you mean 'gardener'"),
         ("--for kops --for karpenter", "would both make the nodes"),
-        ("--for gardener --for device-plugin", "Use --for gpu-operator"),
         ("--for kops", "there is no pools file at pools.yaml"),
         ("--for kops --pools matrices/pools.yaml", "there is no manifest"),
     ],

@@ -172,6 +172,6 @@ def test_the_helm_values_fit_the_cluster_policy(kubernetes, outputs):
     ],
 )
 def test_a_wrong_object_is_refused(kubernetes, outputs, kind, right, wrong, complaint):
-    text = next(text for found, text in objects_in(outputs) if found == kind)
+    text = next(text for found, text in objects_in(outputs) if found == kind and right in text)
     (told,) = complaints(kubernetes, [text, text.replace(right, wrong)])
     assert complaint in told
