@@ -58,4 +58,5 @@ class ReleasedPairs:
 
 
 def _types_tested_on_gpu(pair: Pair) -> set[str]:
-    return {e.module_type for e in pair.evidence if e.level == "gpu" and e.result != "not-run"}
+    in_full = (run for run in pair.evidence if run.level == "gpu" and not run.checks_left_out)
+    return {run.module_type for run in in_full if run.result != "not-run"}

@@ -18,7 +18,7 @@ Flags = Mapping[str, object]
 _FOLDERS_WRITTEN = ("out", "remote_cache")
 # A mount point could not be renamed into place.
 _MADE_IN_PARENT = ("to",)
-_FILES_READ = ("disk", "manifest", "public_key", "secure_boot_key")
+_FILES_READ = ("disk", "kubeconfig", "manifest", "pools", "public_key", "secure_boot_key")
 
 
 def values_of(flags: Flags) -> Iterator[tuple[str, str]]:

@@ -83,7 +83,9 @@ class BuiltPair:
         runs.sort(key=_weight_of)
         last_by_test = {}
         for run in runs:
-            last_by_test[run.level, run.module_type, run.gpu_model, run.instance_type] = run
+            # A run on a node in use is a test of its own, beside the full one on such a machine.
+            place = (run.gpu_model, run.instance_type, bool(run.checks_left_out))
+            last_by_test[run.level, run.module_type, *place] = run
         return list(last_by_test.values())
 
     def last_cluster_run(self) -> Evidence | None:

@@ -194,6 +194,8 @@ class Evidence(ManifestEntry):
     # In a store, `checks` holds only the failed checks. This counts the others, which are in the
     # pair's `evidence_file`.
     checks_omitted: int = omit_if_empty(0)
+    # The checks of its level that were not made, since it ran on a node that was in use.
+    checks_left_out: tuple[str, ...] = omit_if_empty(())
 
     @property
     def check_count(self) -> int:

@@ -179,9 +179,8 @@ def _profile_of(tile: Tile, built: BuiltPair, hardware: Hardware) -> Hashable:
     runs = []
     for run in tile.runs:
         failure = (run.reason, run.checks) if run.result == "failed" else None
-        runs.append(
-            (run.level, run.result, run.module_type, run.gpu_model, run.instance_type, failure)
-        )
+        place = (run.gpu_model, run.instance_type, bool(run.checks_left_out))
+        runs.append((run.level, run.result, run.module_type, place, failure))
     installer = built.installer
     image = built.image
     parts = (installer.version, installer.module_types, installer.fabric, installer.arch)

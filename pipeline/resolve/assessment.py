@@ -93,7 +93,10 @@ def assess(built: BuiltPair, request: NodeRequirements) -> Assessment:
     if not all(passes):
         return Assessment(grade, f"{modules} fit, and never ran on such a GPU")
     models = {str(run.gpu_model or run.instance_type) for run in passes if run}
-    return Assessment(EvidenceGrade.GPU, f"{modules} passed on {', '.join(sorted(models))}")
+    note = f"{modules} passed on {', '.join(sorted(models))}"
+    if any(run.checks_left_out for run in passes if run):
+        note += ", on a node in use and so with fewer checks"
+    return Assessment(EvidenceGrade.GPU, note)
 
 
 def ranked_runs(built: BuiltPair) -> tuple[Evidence, ...]:

@@ -37,9 +37,12 @@ def caveats_of(
             f"built without knowing that: start it with {EXTRA_GPUS}={setting}"
         )
     for gpu in request.all_gpus:
-        if not evidence.pass_on(gpu):
-            where = f"{gpu.architecture.name} GPUs" if gpu.architecture else names_of([gpu])
+        where = f"{gpu.architecture.name} GPUs" if gpu.architecture else names_of([gpu])
+        if not (run := evidence.pass_on(gpu)):
             yield f"{built} has never passed on {where} with the {module_type} modules"
+        elif run.checks_left_out:
+            left_out = ", ".join(run.checks_left_out)
+            yield f"{built} has passed on {where} only on a node in use, without {left_out}"
     for machine in request.machines:
         yield from _machine_caveats(built, machine, request, evidence)
     hgx = [gpu for gpu in request.gpus if gpu.is_hgx]

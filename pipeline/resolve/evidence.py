@@ -69,19 +69,23 @@ class PairEvidence:
         return [run for run in self.runs if run.result == "failed"]
 
     def failure_on(self, machine: Machine) -> Evidence | None:
-        """Return the last result on this very instance type, if it is a failure."""
+        """Return the last result on this very instance type, if it is a failure.
+
+        The last full test and the last test on a node in use each count.
+        """
         name = machine.name.lower()
         on_machine = (run for run in self.runs if (run.instance_type or "").lower() == name)
         results = [run for run in on_machine if run.result != "not-run"]
-        last = max(results, key=lambda run: (run.checks_version, run.time), default=None)
-        return last if last and last.result == "failed" else None
+        results.sort(key=lambda run: (run.checks_version, run.time))
+        last = {bool(run.checks_left_out): run for run in results}
+        return next((run for run in last.values() if run.result == "failed"), None)
 
     def failure_in_vm(self) -> Evidence | None:
         """Return a failed VM test, which counts against every machine.
 
-        It no longer counts once these modules have passed on a real GPU.
+        It no longer counts once these modules have passed all checks on a real GPU.
         """
-        if self._gpu_passes():
+        if any(not run.checks_left_out for run in self._gpu_passes()):
             return None
         return next((run for run in self.failures() if run.level == "vm"), None)
 
@@ -101,7 +105,9 @@ class PairEvidence:
         ]
 
     def _gpu_passes(self) -> list[Evidence]:
-        return [run for run in self.runs if run.level == "gpu" and run.result == "passed"]
+        """Return those with all checks first."""
+        passes = (run for run in self.runs if run.level == "gpu" and run.result == "passed")
+        return sorted(passes, key=lambda run: bool(run.checks_left_out))
 
     def _ran_on_similar_gpu(self, run: Evidence, gpu: Gpu) -> bool:
         return any(

@@ -94,17 +94,18 @@ def evidence_of(
     module_type: ModuleType,
     events: Sequence[Event],
     *,
+    required: Sequence[str] = (),
     log: str | None = None,
     gpu_model: str | None = None,
     instance_type: str | None = None,
 ) -> Evidence:
-    """Return the evidence that a guest's events give for one pair and module type."""
+    """Return the evidence that a guest's events give for one pair and module type.
+
+    A pass needs the checks in `required`, which by default are all of the level's.
+    """
     own = [event for event in events if _applies_to(event, built.installer.tag, module_type)]
     checks = _checks_in(own)
-    required = REQUIRED_CHECKS[level] + _feature_checks(built)
-    if built.disk.certificate:
-        required += _SECURE_BOOT_CHECKS[level]
-    failure = _describe_failure(checks, required)
+    failure = _describe_failure(checks, required or required_checks(level, built))
     not_run_reasons = [event["reason"] for event in own if event["event"] == "not-run"]
     uptimes = [event["uptime"] for event in own if event["event"] == "ready"]
 
@@ -130,6 +131,12 @@ def evidence_of(
         gpu_model=gpu_model,
         instance_type=instance_type,
     )
+
+
+def required_checks(level: Level, built: BuiltPair) -> tuple[str, ...]:
+    """Return all the checks of a level for this pair."""
+    required = REQUIRED_CHECKS[level] + _feature_checks(built)
+    return required + _SECURE_BOOT_CHECKS[level] if built.disk.certificate else required
 
 
 def _feature_checks(built: BuiltPair) -> tuple[str, ...]:

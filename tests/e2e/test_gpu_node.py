@@ -4,9 +4,16 @@ The node, its kubelet, the GPU Operator with its validator, Node Feature Discove
 plugin are real. The GPU is simulated. The tests share one node, and the last two break it.
 """
 
+import mmap
+import shutil
+
 import pytest
 
+from pipeline.host.files import sha256_of_file
+from pipeline.project.output_dir import OutputDir
 from pipeline.smoke.cluster.guest import CheckError
+from pipeline.smoke.on_node.evidence import REQUIRED_CHECKS
+from tests.support.builds import gpubake
 from tests.support.gpu_node import gpu_node
 from tests.support.gpu_operator import PODS
 
@@ -14,6 +21,7 @@ pytestmark = [pytest.mark.full, pytest.mark.tools, pytest.mark.vm]
 
 DRIVER = "app.kubernetes.io/component=nvidia-driver"
 VALIDATOR = "app=nvidia-operator-validator"
+SMOKE = "app.kubernetes.io/name=gpubake-smoke"
 PLUGIN = "app=nvidia-device-plugin-daemonset"
 
 
@@ -89,6 +97,60 @@ def test_a_pod_that_does_not_ask_gets_none_even_on_the_nvidia_handler(node):
     assert code == 0, log
     assert "null" in log
     assert "nvidia" not in log
+
+
+def with_one_byte_of_etc_changed(dist, folder):
+    """As a rebuild after an edit of a feature: the name, the kernel and /usr are the same."""
+    shutil.copytree(dist.folder, folder, ignore=shutil.ignore_patterns("evidence"))
+    manifest = dist.built_manifest()
+    (image,) = manifest.images
+    (root,) = (each for each in image.partitions if each.mount == "/")
+    with (folder / image.file).open("r+b") as file, mmap.mmap(file.fileno(), 0) as disk:
+        disk[disk.find(b"gpubake/toolkit-version=", root.offset)] = ord("G")
+    changed = image.model_copy(update={"sha256": sha256_of_file(folder / image.file)})
+    pairs = tuple(pair.model_copy(update={"evidence": ()}) for pair in manifest.pairs)
+    rebuilt = manifest.model_copy(update={"images": (changed,), "pairs": pairs})
+    (folder / "manifest.json").write_text(rebuilt.render())
+    return OutputDir(folder)
+
+
+def test_smoke_on_node_confirms_the_pair_and_gives_a_simulated_gpu_no_pass(
+    node, kubernetes, shared_cache, tmp_path
+):
+    def smoke(dist):
+        flags = ("--on=node", "--pool=smoke", f"--out={dist.folder}", "--max-minutes=120")
+        cluster = (f"--kubeconfig={node.cluster.control_plane.kubeconfig}",)
+        image = (f"--test-image={node.workload}", f"--cache={shared_cache}")
+        done = gpubake(kubernetes.folder, "smoke", *flags, *cluster, *image)
+        assert node.api.list("/apis/batch/v1/jobs", labelSelector=SMOKE) == []
+        node.wait_for(lambda: not node.api.list(PODS, labelSelector=SMOKE), "end of the Job's pod")
+        return done, [run for run in dist.runs() if run.level == "gpu"]
+
+    test_the_node_offers_its_gpu(node)
+    installer = node.ready_pod(DRIVER)
+    done, runs = smoke(node.dist)
+    assert done.code == 3, done.output
+    assert [(run.result, run.module_type, run.gpu_model) for run in runs] == [
+        ("not-run", "open", "Tesla T4")
+    ], done.output
+    assert "has no registers" in runs[0].reason
+    assert {check.name for check in runs[0].checks} == set(REQUIRED_CHECKS), done.output
+    assert [check.name for check in runs[0].checks if check.result != "passed"] == ["cuda"]
+    # Both sides of the comparison of the loaded modules are real here.
+    log = (node.dist.folder / runs[0].log).read_text()
+    assert log.count('"has_own_modules": true') == 2
+
+    done, runs = smoke(with_one_byte_of_etc_changed(node.dist, tmp_path / "rebuilt"))
+    assert (done.code, runs) == (1, []), done.output
+    assert "runs another image" in done.output
+    assert "differ: /etc/kubernetes/node-feature-discovery/features.d/gpubake\n" in done.output
+
+    # This build has the installer under the same tag, without the simulated driver.
+    done, runs = smoke(OutputDir(kubernetes.dist))
+    assert (done.code, runs) == (1, []), done.output
+    assert "runs another installer" in done.output
+    after = node.ready_pod(DRIVER)["status"]["containerStatuses"]
+    assert after == installer["status"]["containerStatuses"]
 
 
 def test_with_runc_behind_the_nvidia_handler_the_validator_fails(node):

@@ -41,12 +41,14 @@ _FAULTS = ("Failed", "FailedCreatePodSandBox")
 class GpuNode:
     """What a test sees of the node. Time limits are on the guest's clock."""
 
-    def __init__(self, cluster, operator, workload):
+    def __init__(self, cluster, operator, workload, dist):
         self.cluster = cluster
         self.guest = cluster.guest
         self.api = cluster.control_plane.api
         self.shell = operator.shell
         self.workload = workload
+        # The output folder with the image and the installer that the node really runs.
+        self.dist = dist
         self._output = operator.project / _OUTPUT
 
     def written(self, name):
@@ -158,7 +160,7 @@ def gpu_node(built, cache, folder):
         cluster.guest.output_of(gpu.plug_in)
         serve_operands(cluster, dist, simulated.installer)
         operator = stack.enter_context(gpu_operator(plane, project, cluster.setup.name))
-        node = GpuNode(cluster, operator, workload)
+        node = GpuNode(cluster, operator, workload, dist)
         # Until it knows of the GPU, the operator takes these labels off again.
         node.wait_for(
             lambda: "nvidia.com/gpu.present" in cluster.node()["metadata"]["labels"],

@@ -18,7 +18,8 @@ _EC2 = {
     "gpubake smoke --on ec2 --region us-east-1 --bucket my-staging",
     **_EC2,
     on="PLACE: Where to test: vm (a virtual machine on this host), cluster (such a machine as a "
-    "node of a Kubernetes cluster on this host) or ec2. Default: vm.",
+    "node of a Kubernetes cluster on this host), ec2, or node (a GPU node of your own cluster). "
+    "Default: vm.",
     flavor="FLAVOR: Only this flavor, such as kvm-kubeadm.",
     keep="With --on cluster, leave the cluster of one image up for kubectl, until Ctrl-C.",
     again="Also run the tests that have passed already.",
@@ -26,9 +27,15 @@ _EC2 = {
     instance_type="TYPE: Test on this EC2 instance type. Default: the smallest that fits.",
     spot="Launch spot instances instead of on-demand ones.",
     max_instances="N: Refuse a run that would launch more instances than this. Default: 16.",
-    max_minutes="N: End an instance after this many minutes. Default: 30.",
+    max_minutes="N: End an instance or a Job after this many minutes. Default: 30.",
     jobs="N: How many VMs or instances to run at once. Default: one for each processor.",
     run_name="NAME: Mark what this run creates on AWS, so that `sweep --run-name` can remove it.",
+    pool="NAME: Test on a node of this pool.",
+    pools="FILE: The pools file, for the Job's namespace and image. Default: pools.yaml.",
+    node="NAME: With --on node, test on this node.",
+    kubeconfig="FILE: The cluster of --on node. Default: as kubectl finds it.",
+    namespace="NAME: Where --on node runs its Job. Default: the pools file's, else gpu-operator.",
+    test_image="IMAGE: The Job's container image. Default: the pools file's, else Python's own.",
 )
 def smoke(
     context: Context,
@@ -53,8 +60,15 @@ def smoke(
     run_name: str = "",
     flavor: list[str] | None = None,
     keep: bool = False,
+    pool: list[str] | None = None,
+    pools: str = "",
+    node: str = "",
+    kubeconfig: str = "",
+    namespace: str = "",
+    test_image: str = "",
 ) -> None:
-    """Test each built pair in a VM, in a cluster or on EC2 GPUs, and record the results."""
+    """Test each built pair in a VM, in a cluster or on real GPUs, and record the results."""
+    from pipeline.smoke.tasks.places import NodeFlags, PoolFlags
     from pipeline.smoke.tasks.smoke import SmokeArgs, run_smoke
 
     opened = open_project(matrix, out, cache)
@@ -62,6 +76,7 @@ def smoke(
     instances = {"instance_type": instance_type, "spot": spot}
     limits = {"max_instances": max_instances, "max_minutes": max_minutes}
     settings = with_overrides(opened.matrix.smoke, {**place, **instances, **limits})
+    job = {"node": node, "kubeconfig": kubeconfig, "namespace": namespace, "test_image": test_image}
     pairs = PairSelection(os or (), driver or ())
     args = SmokeArgs(
         opened,
@@ -74,6 +89,8 @@ def smoke(
         dry_run=dry_run,
         flavors=flavor or (),
         keep=keep,
+        pools=with_overrides(PoolFlags(), {"pools": pools, "pool": pool}),
+        node=with_overrides(NodeFlags(), job),
     )
     finish(run_smoke(args, TERMINAL), as_json=json)
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from pipeline.formats.user_file.fields import Many, RegionName, UserFileModel, matching
 
-Place = Literal["vm", "cluster", "ec2"]
+Place = Literal["vm", "cluster", "ec2", "node"]
 
 
 class SmokeSettings(UserFileModel):
@@ -15,7 +15,7 @@ class SmokeSettings(UserFileModel):
     on: Annotated[Place, BeforeValidator(lambda text: str(text).lower())] = Field(
         "vm",
         description="Where to test: in a virtual machine on this host, in a Kubernetes cluster on "
-        "this host, or on EC2 instances with GPUs.",
+        "this host, on EC2 instances with GPUs, or on a node of your own cluster.",
     )
     region: RegionName | None = Field(
         None, description="The AWS region of EC2 tests. Default: the one in your AWS settings."
@@ -43,5 +43,5 @@ class SmokeSettings(UserFileModel):
         description="A run that would launch more instances than this is refused.",
     )
     max_minutes: int = Field(
-        30, ge=1, le=600, description="An instance is ended after this many minutes."
+        30, ge=1, le=600, description="An instance or a Job is ended after this many minutes."
     )

@@ -29,6 +29,7 @@ _FABRIC_SECONDS = 1200
 _CDI_SPEC = Path("/var/run/cdi/smoke.yaml")
 _PROBE = Mount("/cuda_probe.py", str(HOME / "cuda_probe.py"), read_only=True)
 _ALL = {"NVIDIA_VISIBLE_DEVICES": "all"}
+SMI_QUERY = ("nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader")
 
 
 def hardware_problem(machine: Machine) -> str | None:
@@ -40,6 +41,25 @@ def hardware_problem(machine: Machine) -> str | None:
         if int(registers, 16) == 0:
             return f"the GPU at {gpu.address} has no registers, so it is not a real one"
     return None
+
+
+def gpus_listed_in(answer: str, driver: str, count: int) -> str:
+    """Check the answer to `SMI_QUERY`."""
+    rows = [line.split(", ", 1) for line in answer.splitlines()]
+    expected = [driver] * count
+    require([row[0] for row in rows] == expected, f"expected {expected}, and it shows {rows}")
+    return f"{count} x {rows[0][1]} on driver {driver}"
+
+
+def driver_root_on_host(driver: str) -> str:
+    """As the host sees it, and so the kernel, the toolkit and the validator."""
+    folder = Path(Path("/sys/module/firmware_class/parameters/path").read_text().strip())
+    require(list(folder.glob(f"nvidia/{driver}/gsp*.bin")), f"no firmware in {folder}")
+    for name in ("195:0", "195:255"):
+        require(Path("/dev/char", name).is_char_device(), f"/dev/char/{name} leads to no device")
+    validator.check_loaded_driver(Path("/"), DRIVER_ROOT)
+    detail = validator.check_files(Path("/"), DRIVER_ROOT)
+    return f"{detail}; the host finds the firmware, the devices and the /dev/char links"
 
 
 class GpuTest:
@@ -99,27 +119,15 @@ class GpuTest:
         return detail
 
     def _gpus_seen_by(self, container: Container) -> str:
-        query = ("nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader")
-        rows = [line.split(", ", 1) for line in container.run(*query).splitlines()]
-        expected = [self._driver] * self._count
-        require([row[0] for row in rows] == expected, f"expected {expected}, and it shows {rows}")
-        return f"{self._count} x {rows[0][1]} on driver {self._driver}"
+        return gpus_listed_in(container.run(*SMI_QUERY), self._driver, self._count)
 
     def _smi(self) -> str:
         return self._gpus_seen_by(self._installer)
 
     def _driver_root(self) -> str:
-        """As the host sees it, and so the kernel, the toolkit and the validator."""
-        folder = Path(Path("/sys/module/firmware_class/parameters/path").read_text().strip())
-        require(list(folder.glob(f"nvidia/{self._driver}/gsp*.bin")), f"no firmware in {folder}")
-        for name in ("195:0", "195:255"):
-            require(
-                Path("/dev/char", name).is_char_device(), f"/dev/char/{name} leads to no device"
-            )
-        validator.check_loaded_driver(Path("/"), DRIVER_ROOT)
-        detail = validator.check_files(Path("/"), DRIVER_ROOT)
+        detail = driver_root_on_host(self._driver)
         validator.check_smi(DRIVER_ROOT, expected_status=0)
-        return f"{detail}; the host finds the firmware, the devices and the /dev/char links"
+        return detail
 
     def _through_handler(self) -> str:
         # The toolkit trusts this capability. Unlike a privileged container, it brings no devices.

@@ -1,8 +1,9 @@
 """The results of `smoke`: the launches that a dry run lists, or the evidence of a real run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pipeline.errors import BuildError, HostError
 from pipeline.formats.built_pairs import BuiltPair
@@ -50,6 +51,30 @@ class SmokeDryRun(JsonResult):
             for launch in self.launches
         ]
         yield TextTable(("IMAGE", "DRIVER", "MODULES", "INSTANCE TYPES, IN ORDER"), rows)
+
+
+@dataclass(frozen=True)
+class NodeDryRun(JsonResult):
+    """The Job that `--on node` would create."""
+
+    context: str
+    node: str
+    resource: str
+    image: str
+    job: Mapping[str, Any]
+
+    def to_json(self) -> dict[str, object]:
+        return {"launches": [], "context": self.context, "node": self.node, "job": self.job}
+
+    def describe(self) -> Printout:
+        row = (
+            self.context,
+            self.node,
+            self.job["metadata"]["namespace"],
+            self.resource,
+            self.image,
+        )
+        yield TextTable(("CONTEXT", "NODE", "NAMESPACE", "TAKES ONE", "TEST IMAGE"), [row])
 
 
 @dataclass(frozen=True)

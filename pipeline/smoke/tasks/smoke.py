@@ -1,7 +1,7 @@
-"""The task `smoke`: tests built pairs in VMs, in clusters or on EC2, and records the evidence."""
+"""The task `smoke`: tests built pairs in VMs, in clusters or on GPUs, and records the evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from pipeline.build.selection import parse_shard
@@ -26,7 +26,8 @@ from pipeline.smoke.cluster.programs import locked_programs
 from pipeline.smoke.cluster.run import ClusterTest
 from pipeline.smoke.evidence import without_duplicate_runs
 from pipeline.smoke.junit import render_junit
-from pipeline.smoke.tasks.results import ListedLaunch, SmokeDryRun, SmokeResult
+from pipeline.smoke.tasks.places import NodeFlags, PoolFlags
+from pipeline.smoke.tasks.results import ListedLaunch, NodeDryRun, SmokeDryRun, SmokeResult
 from pipeline.smoke.vm.run import pending_in_vm, smoke_in_vms
 from pipeline.text.plurals import count_of
 
@@ -49,6 +50,8 @@ class SmokeArgs:
     flavors: Sequence[str] = ()
     # Leave the cluster up afterwards.
     keep: bool = False
+    pools: PoolFlags = field(default_factory=PoolFlags)
+    node: NodeFlags = field(default_factory=NodeFlags)
 
 
 @dataclass(frozen=True)
@@ -60,16 +63,17 @@ class _PlannedTests:
     compiles: bool = False
 
 
-def run_smoke(args: SmokeArgs, reporter: Reporter) -> SmokeResult | SmokeDryRun:
+def run_smoke(args: SmokeArgs, reporter: Reporter) -> SmokeResult | SmokeDryRun | NodeDryRun:
     """Test the selected pairs, and write their evidence and junit.xml to the output folder."""
     output = OutputDir(args.opened.out)
     run_name = parse_run_name(args.run_name)
-    if args.keep and args.settings.on != "cluster":
-        raise InputError("--keep is only for --on cluster", "Add --on cluster, or drop --keep.")
+    _refuse_flags_of_other_places(args)
     cells = _cells_of_shard(args) if args.shard else None
     built_pairs = _select(output.built_manifest(), args, cells)
     if not built_pairs:
         raise InputError("no pair of this shard is built", "Run `gpubake build` with this --shard.")
+    if args.settings.on == "node":
+        return _smoke_on_node(args, built_pairs, output, reporter)
     if args.settings.on == "vm":
         tests = _plan_in_vms(args, built_pairs, output)
     elif args.settings.on == "cluster":
@@ -88,6 +92,34 @@ def run_smoke(args: SmokeArgs, reporter: Reporter) -> SmokeResult | SmokeDryRun:
         write_file(output.folder / "junit.xml", render_junit(output.built_manifest()))
     manifest = output.built_manifest()
     return SmokeResult(manifest, output.folder, _select(manifest, args, cells), evidence)
+
+
+def _refuse_flags_of_other_places(args: SmokeArgs) -> None:
+    """A test in another place than the user meant would pass, and prove something else."""
+    given = {"keep": ["cluster"]} if args.keep else {}
+    given |= {name: ["node"] for name, value in args.node if value}
+    given |= {name: ["node"] for name, value in args.pools if value}
+    for name, places in given.items():
+        if args.settings.on not in places:
+            flag, on = f"--{name.replace('_', '-')}", " or ".join(f"--on {p}" for p in places)
+            raise InputError(f"{flag} is only for {on}", f"Add {on}, or drop {flag}.")
+
+
+def _smoke_on_node(
+    args: SmokeArgs, built_pairs: list[BuiltPair], output: OutputDir, reporter: Reporter
+) -> SmokeResult | NodeDryRun:
+    # Imported here, so that the other places do not wait for the Kubernetes library.
+    from pipeline.smoke.tasks.on_node import NodeSmoke
+
+    test = NodeSmoke(args.opened, built_pairs, args.node, args.pools, args.settings.max_minutes)
+    if args.dry_run:
+        return test.dry_run()
+    evidence = test.run(reporter)
+    manifest = output.built_manifest()
+    write_file(output.folder / "junit.xml", render_junit(manifest))
+    digests = (evidence.image_digest, evidence.installer_digest)
+    tested = [built for built in _select(manifest, args, None) if built.digests == digests]
+    return SmokeResult(manifest, output.folder, tested, [evidence])
 
 
 def _cells_of_shard(args: SmokeArgs) -> _CellKeys:

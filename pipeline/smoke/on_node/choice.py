@@ -1,0 +1,126 @@
+"""Chooses the node to test on. What a node says of itself here only narrows the choice."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.errors import BuildError, HostError, InputError
+from pipeline.formats.built_pairs import BuiltPair
+from pipeline.pools.labels import POOL, as_flag
+from pipeline.smoke.on_node.client import Object, UserCluster
+
+# A whole GPU or a MIG device, or a share of either. Other resources of NVIDIA's are network cards.
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
+_TYPE_LABEL = "node.kubernetes.io/instance-type"
+_OS_LABEL = "gpubake/os-version"
+_REASONS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class ChosenNode:
+    name: str
+    # A resource of which it has one to spare.
+    resource: str
+    # As its label has it.
+    instance_type: str
+
+
+def choose_node(
+    cluster: UserCluster, pool: str, name: str, pairs: Sequence[BuiltPair]
+) -> ChosenNode:
+    """Return a node of the pool, or the named one, that may run a pair and has a free GPU."""
+    nodes = cluster.list(
+        "/api/v1/nodes",
+        labelSelector=as_flag({POOL: pool} if pool else {}),
+        fieldSelector=as_flag({"metadata.name": name} if name else {}),
+    )
+    if not nodes:
+        wanted = [f"named {name}"] * bool(name) + [f"with the label {POOL}={pool}"] * bool(pool)
+        raise InputError(
+            f"the cluster {cluster.context} has no node {' '.join(wanted)}",
+            "Check the kubeconfig's context. A pool that is scaled to zero needs a node first.",
+        )
+    kernels = {built.pair.kernel for built in pairs}
+    candidates = [node for node in nodes if _kernel_of(node) in kernels]
+    if not candidates:
+        theirs = ", ".join(sorted({_kernel_of(node) or "an unknown one" for node in nodes}))
+        raise BuildError(
+            f"{name or f'pool {pool}'} runs another image: its kernel is {theirs}, and that of the "
+            f"selected pairs is {' or '.join(sorted(kernels))}",
+            "Start a node from the image in question, or pass the --out of the build that it runs.",
+        )
+    # During an upgrade, a pool has nodes of two versions.
+    versions = {built.pair.os_version for built in pairs}
+    candidates.sort(key=lambda node: _labels_of(node).get(_OS_LABEL) not in versions)
+
+    reasons = []
+    for node in candidates:
+        own_name = node["metadata"]["name"]
+        if problem := _why_unfit(node, is_named=bool(name)):
+            reasons.append(f"{own_name} {problem}")
+        elif resource := _free_resource(cluster, node):
+            return ChosenNode(own_name, resource, _labels_of(node).get(_TYPE_LABEL, ""))
+        else:
+            reasons.append(f"{own_name} has no free GPU")
+    raise HostError(
+        f"not-run: {'; '.join(reasons[:_REASONS_SHOWN])}",
+        "The test needs a ready node with one free GPU, and evicts nothing to get it.",
+    )
+
+
+def _kernel_of(node: Object) -> str:
+    return str(node["status"].get("nodeInfo", {}).get("kernelVersion", ""))
+
+
+def _labels_of(node: Object) -> dict[str, str]:
+    return dict(node["metadata"].get("labels", {}))
+
+
+def _why_unfit(node: Object, *, is_named: bool) -> str | None:
+    conditions = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
+    if conditions.get("Ready") != "True":
+        return "is not ready"
+    # A cordon may come before a drain. Whoever names such a node keeps it for this test.
+    if node.get("spec", {}).get("unschedulable") and not is_named:
+        return "is cordoned"
+    if not _gpus_in(node["status"].get("allocatable", {})):
+        return "offers no GPU"
+    return None
+
+
+def _free_resource(cluster: UserCluster, node: Object) -> str | None:
+    selector = f"spec.nodeName={node['metadata']['name']}"
+    free = _gpus_in(node["status"]["allocatable"])
+    for pod in cluster.list("/api/v1/pods", fieldSelector=selector):
+        if pod["status"].get("phase") not in ("Succeeded", "Failed"):
+            free -= _gpus_held_by(pod["spec"])
+    return min(free, default=None)
+
+
+def _gpus_held_by(spec: Object) -> Counter[str]:
+    """A pod holds what its containers need together, or more if one init container needs that."""
+    together: Counter[str] = Counter()
+    alone: Counter[str] = Counter()
+    for container in spec["containers"]:
+        together += _limits_of(container)
+    for container in spec.get("initContainers", ()):
+        if container.get("restartPolicy") == "Always":
+            together += _limits_of(container)
+        else:
+            alone |= _limits_of(container)
+    return together | alone
+
+
+def _limits_of(container: Object) -> Counter[str]:
+    return _gpus_in(container.get("resources", {}).get("limits", {}))
+
+
+def _gpus_in(amounts: dict[str, str]) -> Counter[str]:
+    counts = {
+        # Kubernetes writes 1000 as 1k.
+        name: int(amount.replace("k", "000"))
+        for name, amount in amounts.items()
+        if _GPU_RESOURCE.fullmatch(name) and re.fullmatch("[0-9]+k?", amount)
+    }
+    return +Counter(counts)

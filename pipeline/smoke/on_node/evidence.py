@@ -1,0 +1,126 @@
+"""Turns what a node has reported into evidence for the pair that it runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeline.formats.built_pairs import BuiltPair
+from pipeline.formats.manifest import Evidence
+from pipeline.resolve.hardware import Hardware
+from pipeline.smoke.evidence import Event, evidence_of, not_run_event, required_checks
+from pipeline.smoke.on_node.identity import ObservedInstaller, ObservedNode
+
+# Below every version of the full checks. Of two runs on one machine type, each release of gpubake
+# and each self-picking node goes by the one with the higher version. So a pass with fewer checks
+# cannot hide a failure of the full test, even from a reader that ignores `checks_left_out`.
+CHECKS_VERSION = 0
+# A pass needs all of these.
+REQUIRED_CHECKS = (
+    *("node-image", "node-installer", "installer-ready", "nvidia-smi", "driver-root"),
+    *("gpu-through-handler", "gpu-through-plugin", "cuda", "isolation", "xid"),
+)
+# Checks of the full test whose subject `node-installer` and the two `gpu-through` checks cover.
+_COVERED = ("import", "handler", "gpu-through-cdi")
+
+
+@dataclass(frozen=True)
+class ConfirmedNode:
+    """A node that is known to run this pair."""
+
+    built: BuiltPair
+    node: ObservedNode
+    # The installer at the test's start, and at its end if the test got that far.
+    before: ObservedInstaller
+    after: ObservedInstaller | None
+    # How its files compare with the image's.
+    image_detail: str
+    type_label: str
+
+
+def node_evidence(
+    confirmed: ConfirmedNode, events: Sequence[Event], obstacle: str | None, hardware: Hardware
+) -> Evidence:
+    """Return the evidence. `obstacle` is why the Job stopped early, if it did."""
+    built, before = confirmed.built, confirmed.before
+    passed = {
+        "node-image": confirmed.image_detail,
+        "node-installer": f"containerd runs the layers of {built.installer.digest}",
+    }
+    if confirmed.after and not _new_xids(confirmed):
+        passed["xid"] = "the kernel logged no Xid during the test"
+    own = [
+        {"event": "check", "name": name, "passed": True, "detail": detail}
+        for name, detail in passed.items()
+    ]
+    reported = {event.get("name") for event in (*own, *events) if event["event"] == "check"}
+    absent = [name for name in REQUIRED_CHECKS if name not in reported]
+    doubts = [
+        confirmed.node.hardware_problem,
+        obstacle,
+        _doubt_about(confirmed),
+        *(event["reason"] for event in events if event["event"] == "not-run"),
+        # Logs get lost for many reasons that are not the pair's.
+        f"the node did not report on {', '.join(absent)}" if absent else None,
+    ]
+    evidence = evidence_of(
+        "gpu",
+        built,
+        before.module_type,
+        [*map(not_run_event, filter(None, doubts)), *own, *events],
+        required=REQUIRED_CHECKS,
+        gpu_model=_gpu_model(confirmed, hardware),
+        instance_type=_instance_type(confirmed, hardware),
+    )
+    ran = (*REQUIRED_CHECKS, *_COVERED)
+    left_out = tuple(name for name in required_checks("gpu", built) if name not in ran)
+    update: dict[str, object] = {"checks_version": CHECKS_VERSION, "checks_left_out": left_out}
+    if evidence.result == "passed":
+        # Earlier releases show the reason of any run, and nothing else would tell their readers.
+        update["reason"] = f"on a node in use, without the checks {', '.join(left_out)}"
+    return evidence.model_copy(update=update)
+
+
+def _doubt_about(confirmed: ConfirmedNode) -> str | None:
+    """Return why the checks may be about something else than the pair, whatever their results."""
+    built, before, after = confirmed.built, confirmed.before, confirmed.after
+    if before.driver != built.installer.driver or not before.has_own_modules:
+        return "the loaded modules are from an earlier installer; test a node that has just started"
+    if after and after.model_dump(exclude={"xids"}) != before.model_dump(exclude={"xids"}):
+        return "the installer was restarted or replaced during the test"
+    if len(set(confirmed.node.gpus)) > 1:
+        return "the node has GPUs of several models, and which one the test got is unknown"
+    if xids := _new_xids(confirmed):
+        return f"the kernel logged a GPU error, which another pod may have caused: {xids[0]}"
+    in_vm = (run for run in built.last_runs() if run.level == "vm" and run.result == "failed")
+    if any(run.module_type == before.module_type for run in in_vm):
+        # Self-picking nodes and earlier releases forgive that failure after any pass on a GPU.
+        return "the pair has failed in a VM, and a node in use cannot repeat those checks"
+    return None
+
+
+def _new_xids(confirmed: ConfirmedNode) -> list[str]:
+    """Each line has its time. Those from before the test are other pods'."""
+    later = confirmed.after.xids if confirmed.after else ()
+    return [line for line in later if line not in confirmed.before.xids]
+
+
+def _gpu_model(confirmed: ConfirmedNode, hardware: Hardware) -> str | None:
+    """Return the GPU's full name, as the driver has it. Runs on EC2 have AWS's short one."""
+    gpus = confirmed.node.gpus
+    return hardware.gpu_with_id(gpus[0]).name if gpus else None
+
+
+def _instance_type(confirmed: ConfirmedNode, hardware: Hardware) -> str | None:
+    """Return the machine's name, if the tables give it the very hardware that the node has.
+
+    Readers take a run's GPU and NVSwitches from this name, so a wrong label must not count.
+    """
+    node = confirmed.node
+    for name in (node.product, "-".join(node.product.split()), confirmed.type_label):
+        machine = hardware.find_machine(name)
+        if (
+            machine
+            and node.gpus == (machine.gpu.pci_id,) * machine.gpu_count
+            and node.has_fabric == machine.may_have_nvswitch
+        ):
+            return machine.name
+    return None

@@ -1,0 +1,120 @@
+"""Confirms which pair a node runs, and records what the Job saw there as its evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from pipeline.errors import HostError
+from pipeline.formats.built_pairs import BuiltPair, images_of
+from pipeline.formats.manifest import Evidence, Image
+from pipeline.host.files import write_file
+from pipeline.host.user_files import display_path
+from pipeline.node.smoke.image_files import Listing
+from pipeline.project.output_dir import OutputDir
+from pipeline.resolve.hardware import Hardware
+from pipeline.smoke.evidence import Event, parse_events
+from pipeline.smoke.on_node import identity
+from pipeline.smoke.on_node.choice import ChosenNode
+from pipeline.smoke.on_node.disks import DiskContent, has_partition
+from pipeline.smoke.on_node.evidence import ConfirmedNode, node_evidence
+from pipeline.smoke.on_node.identity import ObservedInstaller, ObservedNode, OtherBytesError
+from pipeline.smoke.on_node.watch import JobOutput
+from pipeline.smoke.payload import verify_file
+
+_Observed = TypeVar("_Observed", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class NodeJudge:
+    """Judges the output of the Job on `chosen`, which must run one of `pairs`."""
+
+    chosen: ChosenNode
+    pairs: Sequence[BuiltPair]
+    output_dir: OutputDir
+    read_disk: Callable[[Image], DiskContent]
+
+    def record(self, output: JobOutput) -> Evidence:
+        """Record the evidence. Raise, and record nothing, unless the node's pair is confirmed."""
+        write_file(self.output_dir.folder / self._log, output.log)
+        events = parse_events(output.log)
+        confirmed = self._confirm(events, output.obstacle)
+        hardware = Hardware(self.output_dir.built_manifest())
+        evidence = node_evidence(confirmed, events, output.obstacle, hardware)
+        if evidence.result != "passed":
+            evidence = evidence.model_copy(update={"log": self._log})
+        self.output_dir.record([evidence])
+        return evidence
+
+    @property
+    def _log(self) -> str:
+        # A node's name may be longer than a file's.
+        return f"logs/smoke-on-{self.chosen.name[:200]}.log"
+
+    def _confirm(self, events: Sequence[Event], obstacle: str | None) -> ConfirmedNode:
+        node = _observed(ObservedNode, events, "node")
+        if not node:
+            raise self._not_run(obstacle or "the node did not report")
+        image = self._image_named_by(node)
+        files: Listing | None = next((e["files"] for e in events if e["event"] == "files"), None)
+        if files is None:
+            raise self._not_run(obstacle or "the node did not report its files")
+        verify_file(self.output_dir.folder / image.file, image.sha256)
+        disk = self.read_disk(image)
+        if difference := identity.image_difference(disk, node, files):
+            raise OtherBytesError(
+                f"{self.chosen.name} runs another image than this build's {image.id}: {difference}"
+            )
+        before = _observed(ObservedInstaller, events, "before")
+        if not before:
+            reasons = [event["reason"] for event in events if event["event"] == "not-run"]
+            cause = node.hardware_problem or next(iter(reasons), obstacle)
+            raise self._not_run(cause or "the node did not report its installer")
+        return ConfirmedNode(
+            built=self._pair_with(image, before),
+            node=node,
+            before=before,
+            after=_observed(ObservedInstaller, events, "after"),
+            image_detail=identity.describe_match(disk, files),
+            type_label=self.chosen.instance_type,
+        )
+
+    def _image_named_by(self, node: ObservedNode) -> Image:
+        """Return the image whose name the node's disk has. Its content may still differ."""
+        images = images_of(self.pairs)
+        for image in images:
+            disk = self.output_dir.folder / image.file
+            if not disk.is_file():
+                continue
+            root = node.root_partition
+            if root and image.kernel == node.kernel and has_partition(disk, root):
+                return image
+        for image in images:
+            # Name a missing disk, and not the node, as the cause.
+            if not (disk := self.output_dir.folder / image.file).is_file():
+                verify_file(disk, image.sha256)
+        names = " or ".join(image.id for image in images)
+        raise OtherBytesError(f"{self.chosen.name} runs another image than {names}")
+
+    def _pair_with(self, image: Image, installer: ObservedInstaller) -> BuiltPair:
+        of_image = [built for built in self.pairs if built.image == image]
+        for built in of_image:
+            if identity.layers_of(self.output_dir, built.installer) == installer.layers:
+                return built
+        tags = " or ".join(built.installer.tag for built in of_image)
+        raise OtherBytesError(
+            f"{self.chosen.name} runs another installer than this build's {tags}: its driver is "
+            f"{installer.driver}, from other layers"
+        )
+
+    def _not_run(self, cause: str) -> HostError:
+        log = display_path(self.output_dir.folder / self._log)
+        return HostError(
+            f"not-run on {self.chosen.name}: {cause}",
+            f"Nothing was recorded, since its pair is not known. The Job's log is {log}.",
+        )
+
+
+def _observed(model: type[_Observed], events: Sequence[Event], name: str) -> _Observed | None:
+    return next((model.model_validate(each) for each in events if each["event"] == name), None)
