@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pipeline.audit.hardware import ReportedHardware, first_label, offers_gpu, reported_hardware_of
 from pipeline.audit.kubectl import NodeObject
+from pipeline.audit.offered_gpus import GpuOffer, offer_of
 from pipeline.audit.requested_driver import (
     RequestedDriver,
     by_labels,
@@ -58,6 +59,7 @@ class NodeFacts:
     features: tuple[str, ...]
     has_gpu: bool
     offers_gpu: bool
+    offer: GpuOffer | None
     is_under_operator: bool
     # The driver that its pool asks for, and the one that GPU feature discovery saw.
     requested: RequestedDriver
@@ -152,6 +154,7 @@ def _facts_of(node: NodeObject) -> NodeFacts:
         features=tuple(name for name, key in _FEATURE_LABELS.items() if key in labels),
         has_gpu=has_gpu,
         offers_gpu=offers_gpu(node.status.capacity),
+        offer=offer_of(node) if has_gpu else None,
         is_under_operator=labels.get(_VALIDATOR_LABEL, "false") != "false",
         requested=requested,
         loaded_driver=loaded,

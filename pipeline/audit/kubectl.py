@@ -58,7 +58,22 @@ class _NodeInfo(BaseModel):
     containerruntimeversion: str = ""
 
 
+class _NodeCondition(BaseModel):
+    type: str = ""
+    status: str = ""
+    lastheartbeattime: str = ""
+    lasttransitiontime: str = ""
+
+
+def _without_blanks(value: Any) -> Any:
+    return [entry for entry in value if entry] if isinstance(value, list) else value
+
+
 class _NodeStatus(BaseModel):
+    allocatable: Annotated[dict[str, str], _Normalized] = {}
+    conditions: Annotated[
+        tuple[Annotated[_NodeCondition, _Normalized], ...], BeforeValidator(_without_blanks)
+    ] = ()
     capacity: Annotated[dict[str, str], _Normalized] = {}
     nodeinfo: Annotated[_NodeInfo, _Normalized] = _NodeInfo()
 

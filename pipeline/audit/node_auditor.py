@@ -7,6 +7,7 @@ from datetime import date
 from pipeline.audit.finding import NodeFinding, Status, worst
 from pipeline.audit.hazards import with_driver_root, with_loaded_faults, with_upgrade_hazards
 from pipeline.audit.node_match import NodeMatch
+from pipeline.audit.offered_gpus import with_offer
 from pipeline.audit.requested_driver import LIST_THE_DRIVERS, STALE_LABEL
 from pipeline.audit.stock_nodes import label_fault
 from pipeline.formats.built_pairs import BuiltPair
@@ -36,6 +37,8 @@ class NodeAuditor:
         finding = with_loaded_faults(self._with_driver_source(current), self._node)
         if self._node.is_adopted and (change := self._facts.unfinished_change):
             finding = finding.with_warnings(change).at_best("untested")
+        gpus = max((machine.gpu_count for machine in self._request.machines), default=0)
+        finding = with_offer(finding, self._facts.offer, gpus)
         return with_driver_root(finding, self._node, current)
 
     def after_upgrade(self, os_version: str) -> NodeFinding:
