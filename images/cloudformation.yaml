@@ -143,6 +143,7 @@ Resources:
                 Resource: !Sub ${Bucket.Arn}/gpubake-smoke/*
               - Effect: Allow
                 Action:
+                  - ec2:DescribeCapacityReservations
                   - ec2:DescribeInstanceTypeOfferings
                   - ec2:DescribeInstanceTypes
                   - ec2:DescribeSubnets

@@ -32,6 +32,7 @@ BLOCK = 524288
 ZEROS = bytes(BLOCK)
 ACCOUNT = "123456789012"
 REGION = "us-east-1"
+_RESERVATION = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
 
 
 class RefusedError(Exception):
@@ -68,6 +69,9 @@ class StrictAws:
         self.honours_conditions = True
         self.snapshots = {}
         self.amis = {}
+        # By id, the fields of each capacity reservation, as EC2's service model names them.
+        self.reservations = {}
+        self._seen_ended = set()
         self._tokens = {}
         self._moto = DomainDispatcherApplication(create_backend_app)
         self.one_at_a_time = threading.Lock()
@@ -295,12 +299,39 @@ class StrictAws:
         require(not any(users), "InvalidSnapshot.InUse")
         return self._forward(request)
 
+    def _on_DescribeCapacityReservations(self, _, form):
+        name = form["CapacityReservationId.1"]
+        if name not in self.reservations:
+            raise RefusedError("InvalidCapacityReservationId.NotFound", is_our_fault=False)
+        fields = self.reservations[name] | {"availableInstanceCount": self._room_in(name)}
+        # An instance keeps its place for a while after its end: here, until the next look.
+        self._seen_ended = {i.id for i in self.backend.all_instances() if i.state == "terminated"}
+        item = "".join(f"<{key}>{value}</{key}>" for key, value in fields.items())
+        return Response(
+            f"<R><capacityReservationSet><item>{item}</item></capacityReservationSet></R>"
+        )
+
+    def _room_in(self, name):
+        inside = {launch["id"] for launch in self.launches if launch.get(_RESERVATION) == name}
+        return self.reservations[name]["totalInstanceCount"] - len(inside - self._seen_ended)
+
+    def _check_reserved_launch(self, form):
+        reservation = self.reservations[form[_RESERVATION]]
+        is_block = reservation["reservationType"] == "capacity-block"
+        zone = self.backend.get_subnet(form["SubnetId"]).availability_zone
+        asked = (form["InstanceType"], zone, form.get("InstanceMarketOptions.MarketType"))
+        own = (reservation["instanceType"], reservation["availabilityZone"])
+        require(asked == (*own, "capacity-block" if is_block else None), "InvalidParameterValue")
+        require(self._room_in(form[_RESERVATION]) > 0, "ReservationCapacityExceeded")
+
     def _on_RunInstances(self, request, form):
         if earlier := self._tokens.get(form["ClientToken"]):
             require(earlier[0] == form, "IdempotentParameterMismatch")
             return earlier[1]
         if "UserData" not in form:
             return self._forward(request)
+        if _RESERVATION in form:
+            self._check_reserved_launch(form)
         ami = self.amis[form["ImageId"]]
         user_data = base64.b64decode(form["UserData"]).decode()
         require(len(form["ClientToken"]) <= 64 and len(user_data) <= 16384, "InvalidParameterValue")

@@ -30,8 +30,10 @@ _EC2 = {
     max_minutes="N: End an instance or a Job after this many minutes. Default: 30.",
     jobs="N: How many VMs or instances to run at once. Default: one for each processor.",
     run_name="NAME: Mark what this run creates on AWS, so that `sweep --run-name` can remove it.",
-    pool="NAME: Test on a node of this pool.",
-    pools="FILE: The pools file, for the Job's namespace and image. Default: pools.yaml.",
+    pool="NAME: Test on a node of this pool, or with --on ec2 on its instance types.",
+    pools="FILE: The pools file. With --on ec2, test on the instance types of its pools, in their "
+    "reservations. Default: pools.yaml, for --pool and --on node.",
+    reservation="ID: Launch in this capacity reservation or block, on its instance type.",
     node="NAME: With --on node, test on this node.",
     kubeconfig="FILE: The cluster of --on node. Default: as kubectl finds it.",
     namespace="NAME: Where --on node runs its Job. Default: the pools file's, else gpu-operator.",
@@ -66,6 +68,7 @@ def smoke(
     kubeconfig: str = "",
     namespace: str = "",
     test_image: str = "",
+    reservation: str = "",
 ) -> None:
     """Test each built pair in a VM, in a cluster or on real GPUs, and record the results."""
     from pipeline.smoke.tasks.places import NodeFlags, PoolFlags
@@ -73,7 +76,7 @@ def smoke(
 
     opened = open_project(matrix, out, cache)
     place = {"on": on, "region": region, "bucket": bucket, "subnet": subnet}
-    instances = {"instance_type": instance_type, "spot": spot}
+    instances = {"instance_type": instance_type, "spot": spot, "reservation": reservation}
     limits = {"max_instances": max_instances, "max_minutes": max_minutes}
     settings = with_overrides(opened.matrix.smoke, {**place, **instances, **limits})
     job = {"node": node, "kubeconfig": kubeconfig, "namespace": namespace, "test_image": test_image}

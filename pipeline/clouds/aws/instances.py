@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.clouds.aws.client import Aws, AwsError, retry_not_found, translate_aws_errors
 from pipeline.clouds.aws.constants import MAX_USER_DATA_BYTES, ROOT_DEVICE
 from pipeline.clouds.aws.ownership import SmokeRun
+from pipeline.clouds.aws.reservations import CapacityReservation
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class LaunchRequest:
     user_data: str
     volume_gib: int
     spot: bool
+    # It comes before `spot`.
+    reservation: CapacityReservation | None = None
 
 
 def gpu_types(cloud: Aws) -> list[InstanceType]:
@@ -108,7 +111,9 @@ def launch(cloud: Aws, request: LaunchRequest, owner: SmokeRun, expires: datetim
             {"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")
         ],
     }
-    if request.spot:
+    if request.reservation:
+        arguments |= request.reservation.launch_arguments()
+    elif request.spot:
         once = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         arguments["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": once}
     answer = retry_not_found(lambda: cloud.ec2.run_instances(**arguments))

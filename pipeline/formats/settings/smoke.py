@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from pipeline.formats.settings.nodes import ReservationId
 from pipeline.formats.user_file.fields import Many, RegionName, UserFileModel, matching
 
 Place = Literal["vm", "cluster", "ec2", "node"]
@@ -35,6 +36,11 @@ class SmokeSettings(UserFileModel):
     ] = Field((), description="The EC2 instance types to test on. Default: the smallest that fits.")
     spot: bool = Field(
         False, description="Whether to launch spot instances instead of on-demand ones."
+    )
+    reservation: ReservationId | None = Field(
+        None,
+        description="A capacity reservation or block to launch in, which also gives the instance "
+        "type.",
     )
     max_instances: int = Field(
         16,

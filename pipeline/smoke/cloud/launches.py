@@ -4,11 +4,13 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from pipeline.clouds.aws.instances import InstanceType
+from pipeline.clouds.aws.reservations import CapacityReservation
 from pipeline.errors import InputError, suggest
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import InstanceFamily, fabric_gap
 from pipeline.host.architectures import architecture_names
 from pipeline.node.gpus import ModuleType
+from pipeline.smoke.cloud.capacity import RequestedCapacity
 from pipeline.smoke.evidence import passed_runs
 
 # The first choice, and those to try when it is sold out.
@@ -22,6 +24,8 @@ class Launch:
     built_pair: BuiltPair
     module_type: ModuleType
     candidates: tuple[InstanceType, ...]
+    # With one, its type is the only candidate.
+    reservation: CapacityReservation | None = None
 
     def __str__(self) -> str:
         built = self.built_pair
@@ -33,7 +37,7 @@ def plan_launches(
     pairs: Sequence[BuiltPair],
     offered: Sequence[InstanceType],
     families: Mapping[str, InstanceFamily],
-    requested: Sequence[str],
+    requested: RequestedCapacity,
     *,
     again: bool,
 ) -> tuple[list[Launch], list[str]]:
@@ -42,7 +46,7 @@ def plan_launches(
     Each pair and module type gets a launch on each `requested` instance type that fits it. If none
     is requested, it gets one on the smallest type that fits.
     """
-    requested_types = _look_up_types(requested, offered)
+    requested_types = _look_up_types(requested.types, offered)
     by_size = _sort_by_size(offered, families)
     launches = []
     notes = []
@@ -56,16 +60,19 @@ def plan_launches(
             for first in requested_types:
                 if cause := _incompatibility(first, families, built, supported):
                     notes.append(f"{Launch(built, kind, (first,))}: {cause}")
+                elif first.name in requested.reservations:
+                    options.append([first])
                 else:
                     options.append(_with_fallbacks(first, fitting))
-            if not requested:
+            if not requested.types:
                 known = [each for each in fitting if each.family in families]
                 options.append(_smallest_of_each_family(known))
             if not options:
                 # With nothing that fits, it must still show as not run.
                 launches.append(Launch(built, kind, ()))
             for candidates in options:
-                launch = Launch(built, kind, tuple(candidates[:_MOST_CANDIDATES]))
+                reserved = requested.reservations.get(candidates[0].name) if candidates else None
+                launch = Launch(built, kind, tuple(candidates[:_MOST_CANDIDATES]), reserved)
                 if candidates and not again and _has_passed_on(launch, candidates[0]):
                     notes.append(f"{launch}: has passed already")
                 else:

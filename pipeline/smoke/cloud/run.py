@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -16,6 +16,7 @@ from pipeline.errors import HostError, InputError
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import MachineTable
 from pipeline.formats.manifest import Evidence, Installer
+from pipeline.formats.pools import Pool
 from pipeline.formats.settings.smoke import SmokeSettings
 from pipeline.host import interrupt, shipped
 from pipeline.host.files import sha256_of_file, write_file
@@ -23,6 +24,7 @@ from pipeline.host.progress import activity, transfer
 from pipeline.host.user_files import read_document
 from pipeline.host.workspace import Workspace
 from pipeline.project.output_dir import OutputDir
+from pipeline.smoke.cloud.capacity import RELEASE_MINUTES, ReservationQueue, requested_capacity
 from pipeline.smoke.cloud.launches import Launch, plan_launches
 from pipeline.smoke.cloud.watch import InstanceWatcher
 from pipeline.smoke.evidence import (
@@ -43,7 +45,7 @@ _SLACK_MINUTES = 10
 class Ec2Plan:
     launches: list[Launch]
     notes: list[str]
-    # Why AWS could not list its instance types. No launch has a candidate then.
+    # Why AWS could not list its types or read a reservation. No launch has a candidate then.
     obstacle: HostError | None = None
 
 
@@ -65,22 +67,29 @@ class _StagedImage:
 
 
 def plan_ec2(
-    cloud: Aws, pairs: Sequence[BuiltPair], settings: SmokeSettings, *, again: bool
+    cloud: Aws,
+    pairs: Sequence[BuiltPair],
+    settings: SmokeSettings,
+    pools: Sequence[Pool] = (),
+    *,
+    again: bool,
 ) -> Ec2Plan:
     """Return what to launch for these pairs. Raise if that is more than `--max-instances`."""
     pairs = without_duplicate_runs(pairs)
     try:
         offered = instances.gpu_types(cloud)
+        requested = requested_capacity(cloud, settings, pools)
     except HostError as error:
+        names_types = settings.instance_type or settings.reservation or pools
         blocked = [
             Launch(built, kind, ())
             for built in pairs
             for kind in built.installer.module_types
-            if again or settings.instance_type or not passed_runs(built, "gpu", kind)
+            if again or names_types or not passed_runs(built, "gpu", kind)
         ]
         return Ec2Plan(blocked, [], error)
     families = read_document(shipped.IMAGES / "machines.yaml").validate(MachineTable).aws
-    launches, notes = plan_launches(pairs, offered, families, settings.instance_type, again=again)
+    launches, notes = plan_launches(pairs, offered, families, requested, again=again)
     count = len([launch for launch in launches if launch.candidates])
     if count > settings.max_instances:
         raise InputError(
@@ -109,11 +118,14 @@ class Ec2Test:
         self._workspace = workspace
         self._staging = Staging(cloud, settings.bucket)
         self._evidence: list[Evidence] = []
+        self._queues: dict[str, ReservationQueue] = {}
 
     def run(self, plan: Ec2Plan) -> list[Evidence]:
         """Return the evidence of each launch. It is also recorded in the output folder."""
         by_image: dict[str, list[Launch]] = {}
         for launch in plan.launches:
+            if reserved := launch.reservation:
+                self._queues.setdefault(reserved.id, ReservationQueue(self._cloud, reserved.id))
             if launch.candidates:
                 by_image.setdefault(launch.built_pair.disk.id, []).append(launch)
             else:
@@ -127,6 +139,7 @@ class Ec2Test:
         image = launches[0].built_pair.disk
         verify_file(self._output_dir.folder / image.file, image.sha256)
         minutes = _UPLOAD_MINUTES + len(launches) * (self._settings.max_minutes + _SLACK_MINUTES)
+        minutes += RELEASE_MINUTES * len([launch for launch in launches if launch.reservation])
         owner = None
         try:
             try:
@@ -177,17 +190,24 @@ class Ec2Test:
         key_stem = self._staging.key(staged.owner, uuid.uuid4().hex[:12])
         with activity(self._workspace.progress, f"smoke {launch}"):
             try:
-                instance_type, instance = self._start_instance(launch, staged, key_stem)
-                try:
-                    watcher = InstanceWatcher(self._cloud, self._staging, instance, key_stem)
-                    events = watcher.wait_for_events(self._settings.max_minutes)
-                    logs = watcher.logs()
-                finally:
-                    with suppress(HostError):  # The clean-up tries again, and reports a failure.
-                        instances.terminate(self._cloud, instance)
+                with self._turn_of(launch):
+                    instance_type, instance = self._start_instance(launch, staged, key_stem)
+                    events, logs = self._watch_and_end(instance, key_stem)
             except HostError as error:
                 events = [not_run_event(error.message)]
         self._record(launch, instance_type, events, logs)
+
+    def _turn_of(self, launch: Launch) -> AbstractContextManager[None]:
+        return self._queues[launch.reservation.id].turn() if launch.reservation else nullcontext()
+
+    def _watch_and_end(self, instance: str, key_stem: str) -> tuple[list[Event], str]:
+        """Return the instance's events and its logs."""
+        try:
+            watcher = InstanceWatcher(self._cloud, self._staging, instance, key_stem)
+            return watcher.wait_for_events(self._settings.max_minutes), watcher.logs()
+        finally:
+            with suppress(HostError):  # The clean-up tries again, and reports a failure.
+                instances.terminate(self._cloud, instance)
 
     def _start_instance(
         self, launch: Launch, staged: _StagedImage, key_stem: str
@@ -197,9 +217,16 @@ class Ec2Test:
         lifetime = minutes + _SLACK_MINUTES
         installer = launch.built_pair.installer
         payload = staged.payloads[installer.tag]
+        subnets = staged.subnets
+        if reserved := launch.reservation:
+            subnets = {subnet: zone for subnet, zone in subnets.items() if zone == reserved.zone}
+            if not subnets:
+                raise HostError(
+                    f"no subnet is in {reserved.zone}, as {reserved.id} is; pass --subnet"
+                )
         last_refusal = ""
         for candidate in launch.candidates:
-            for subnet in instances.subnets_offering(self._cloud, candidate.name, staged.subnets):
+            for subnet in instances.subnets_offering(self._cloud, candidate.name, subnets):
                 interrupt.check()
                 data = user_data(
                     launch.built_pair.disk,
@@ -211,7 +238,13 @@ class Ec2Test:
                     **self._staging.links(staged.owner, payload.key, key_stem, lifetime),
                 )
                 request = instances.LaunchRequest(
-                    staged.ami, candidate.name, subnet, data, VOLUME_GIB, self._settings.spot
+                    staged.ami,
+                    candidate.name,
+                    subnet,
+                    data,
+                    VOLUME_GIB,
+                    self._settings.spot,
+                    reserved,
                 )
                 try:
                     expires = _minutes_from_now(lifetime)

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pipeline.errors import InputError
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Evidence, Image
+from pipeline.formats.oci_repository import mirrored
 from pipeline.formats.pools import PoolsFile
 from pipeline.host.progress import activity
 from pipeline.host.reporter import Reporter
+from pipeline.pools.air_gap import full_name
 from pipeline.project.opened import OpenedProject
 from pipeline.project.output_dir import OutputDir
 from pipeline.smoke.on_node.choice import choose_node
@@ -81,6 +83,8 @@ class NodeSmoke:
         known = PoolsFile.model_fields
         namespace = loaded.file.namespace if loaded else known["namespace"].default
         image = loaded.file.test_image if loaded else known["test_image"].default
+        if loaded and loaded.file.mirror:
+            image = mirrored(full_name(image), loaded.file.mirror)
         # The Secret is in the GPU Operator's namespace, and of no use in another.
         is_there = loaded and self.flags.namespace in (None, namespace)
         return JobSettings(

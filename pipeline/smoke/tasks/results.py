@@ -20,6 +20,7 @@ class ListedLaunch:
     built_pair: BuiltPair
     module_type: str
     instance_types: Sequence[str] = ()
+    reservation: str | None = None
 
     def to_json(self) -> dict[str, object]:
         document: dict[str, object] = {
@@ -30,6 +31,8 @@ class ListedLaunch:
         if self.built_pair.guest:
             document["guest"] = self.built_pair.guest.id
         document["instance_types"] = list(self.instance_types)
+        if self.reservation:
+            document["reservation"] = self.reservation
         return document
 
 
@@ -46,7 +49,8 @@ class SmokeDryRun(JsonResult):
                 launch.built_pair.disk.id,
                 launch.built_pair.pair.driver,
                 launch.module_type,
-                ", ".join(launch.instance_types),
+                ", ".join(launch.instance_types)
+                + (f" in {launch.reservation}" if launch.reservation else ""),
             )
             for launch in self.launches
         ]

@@ -98,7 +98,7 @@ def _refuse_flags_of_other_places(args: SmokeArgs) -> None:
     """A test in another place than the user meant would pass, and prove something else."""
     given = {"keep": ["cluster"]} if args.keep else {}
     given |= {name: ["node"] for name, value in args.node if value}
-    given |= {name: ["node"] for name, value in args.pools if value}
+    given |= {name: ["node", "ec2"] for name, value in args.pools if value}
     for name, places in given.items():
         if args.settings.on not in places:
             flag, on = f"--{name.replace('_', '-')}", " or ".join(f"--on {p}" for p in places)
@@ -201,22 +201,26 @@ def _plan_on_ec2(
 ) -> _PlannedTests:
     if not args.settings.bucket:
         raise InputError("--on ec2 needs --bucket", "Name an S3 bucket to stage the installers in.")
+    pools, pool_notes = args.pools.on_ec2()
     cloud = Aws(args.settings.region)
     left_out = []
     if args.shard:
         # A workflow goes on after a failure, and must not pay for a GPU to see it again.
         left_out = [built_pair for built_pair in built_pairs if _has_failed_in_vm(built_pair)]
     remaining = [built_pair for built_pair in built_pairs if built_pair not in left_out]
-    plan = plan_ec2(cloud, remaining, args.settings, again=args.again)
+    plan = plan_ec2(cloud, remaining, args.settings, pools, again=args.again)
     if args.dry_run and plan.obstacle:
         raise plan.obstacle
 
-    notes = list(plan.notes)
+    notes = [*pool_notes, *plan.notes]
     notes += [f"{built_pair} failed in a VM, and is left out" for built_pair in left_out]
     launches = []
     for launch in plan.launches:
         instance_types = [candidate.name for candidate in launch.candidates]
-        launches.append(ListedLaunch(launch.built_pair, launch.module_type, instance_types))
+        reserved = launch.reservation.id if launch.reservation else None
+        launches.append(
+            ListedLaunch(launch.built_pair, launch.module_type, instance_types, reserved)
+        )
 
     def run(workspace: Workspace) -> list[Evidence]:
         return Ec2Test(cloud, args.settings, output, workspace, run_name).run(plan)

@@ -50,6 +50,8 @@ def test_a_pass_is_gpu_evidence_and_leaves_nothing(dist, cloud, gpubake, tmp_pat
         action for statement in json.loads(policy)["Statement"] for action in statement["Action"]
     }
     implied = {"ec2:CreateTags", "s3:PutObjectTagging"}
+    # test_capacity.py makes this call.
+    implied.add("ec2:DescribeCapacityReservations")
     assert (set(cloud.calls) | implied) - {"sts:GetCallerIdentity"} == allowed
     assert cloud.remaining() == []
 
