@@ -363,7 +363,8 @@ class PoolsFile(ExtraTables):
     )
     namespace: DnsLabel = Field(
         "gpu-operator",
-        description="The GPU Operator's namespace, for the alerts and the dashboard.",
+        description="The GPU Operator's namespace, for the alerts, the dashboard and the "
+        "modules' parameters.",
     )
     pull_secret: DnsName | None = Field(
         None,

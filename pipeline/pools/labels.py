@@ -62,6 +62,7 @@ def driver_value(version: str, pool: Pool) -> str:
         include={"modules", "module_parameters", "driver_pod", "taints"},
         exclude_defaults=True,
     )
+    own = {key: value for key, value in own.items() if value}
     own |= {name: pool.patch[name] for name in ("gpu-operator", "dra") if pool.patch.get(name)}
     return f"{version}_{digest_of(own)[:8]}" if own else version
 

@@ -305,6 +305,9 @@ def _sharing_errors(
     if is_before_volta and (pool.mps or 0) > _MPS_CLIENTS_BEFORE_VOLTA:
         message = f"its GPU takes at most {_MPS_CLIENTS_BEFORE_VOLTA} clients of MPS"
         yield pools_file.pool_error(pool, "mps", message, "Ask for fewer.")
+    elif pool.mps and strategy == "mixed":
+        message = "the device plugin refuses `mps` in a cluster whose MIG strategy is mixed"
+        yield pools_file.pool_error(pool, "mps", message, "Use `time_slices`.")
     elif node.has_mig and strategy == "none":
         hint = f"Set it to {_simplest_strategy([node])}."
         yield pools_file.pool_error(

@@ -104,6 +104,8 @@ def test_a_file_as_typed_gives_the_same_pool(tmp_path):
         ({"machine": ["g5.xlarge", "g5.12xlarge"]}, "differ in their number of GPUs"),
         ({"machine": ["p4d.24xlarge", "p5.48xlarge"], "mig": "all-1g.10gb"}, "different GPUs"),
         ({"machine": ["p4d.24xlarge", "p5.48xlarge"], "efa": True}, "different numbers of EFAs"),
+        ({"max_unavailable": 0}, "would never replace or remove a node"),
+        ({"driver_pod": {"wait_minutes": 5}}, "name them"),
         ({"max_surge": 0}, "no node could be replaced"),
         ({"max_unavailable": "101%"}, "is not a number of nodes"),
         ({"efa": True}, "g4dn.xlarge has no EFA"),
@@ -135,6 +137,16 @@ def test_every_pod_that_a_node_needs_tolerates_its_taints(trained):
         assert {"dedicated", "example.com/slow", "cni"} <= {each["key"] for each in tolerations}
     plugin = Output("device-plugin", TEAM_POOL).one("values.yaml")
     assert len(plugin["tolerations"]) == 3
+
+
+def test_a_label_or_a_taint_with_no_value(trained):
+    assert "without a value" in refusal(trained, "eks", T4_POOL | {"labels": {"a": ""}})
+    pool = T4_POOL | {"taints": [{"key": "slow", "effect": "NoSchedule"}]}
+    spec = trained("kops", pool).one("instancegroups.yaml")["spec"]
+    assert spec["taints"][1] == "slow:NoSchedule"
+    assert (
+        spec["cloudLabels"]["k8s.io/cluster-autoscaler/node-template/taint/slow"] == ":NoSchedule"
+    )
 
 
 def test_a_pool_goes_back_to_an_older_os_version_while_both_run(trained):
@@ -190,6 +202,8 @@ def test_with_an_object_for_each_version_a_pools_settings_leave_the_others_alone
     output = Output("gpu-operator", T4_POOL, own, gpu_operator=None)
     plain, config, driver = output.all("drivers.yaml")
     assert plain == before
+    as_usual = T4_POOL | {"driver_pod": {"parallel": 1}}
+    assert Output("gpu-operator", as_usual, gpu_operator=None).all("drivers.yaml") == [before]
     assert driver["spec"]["kernelModuleConfig"] == {"name": config["metadata"]["name"]}
     labels = output.nodes["train"]["labels"]
     assert driver["spec"]["nodeSelector"].items() <= labels.items()
@@ -234,6 +248,8 @@ def test_a_patch_is_merged_and_renames_a_template(trained):
         ("karpenter", "NodePool", {"spec": {"template": {"metadata": {"labels": {"a": "b"}}}}}),
         ("gpu-operator", "NVIDIADriver", {"spec": {"version": "535"}}),
         ("gpu-operator", "NVIDIADriver", {"spec": {"useOpenKernelModules": "true"}}),
+        ("gpu-operator", "NVIDIADriver", {"spec": {"gdrcopy": {"enabled": "true"}}}),
+        ("gpu-operator", "NVIDIADriver", {"metadata": {"labels": None}}),
         ("gardener", "Worker", {"machine": {"image": {"version": "1"}}}),
         ("gardener", "Worker", {"Machine": {"type": "m5.large"}}),
         ("eks", "LaunchTemplate", {"Properties": {"LaunchTemplateData": {"ImageId": "ami-1"}}}),
@@ -262,10 +278,12 @@ def test_a_merge_changes_nothing_twice_and_leaves_its_inputs_alone():
 
 
 def test_mps_and_a_profile_with_media_engines():
-    pools = (T4_POOL | {"mps": 4}, A100_POOL | {"mig": {"1g.5gb+me": 1, "3g.20gb": 1}})
+    pools = (T4_POOL | {"mps": 4}, A100_POOL | {"mig": "all-1g.5gb.me"})
+    assert "strategy is mixed" in refusal(Output, "gpu-operator", *pools, mig_strategy="mixed")
+    mixed = Output("gpu-operator", pools[1], mig_strategy="mixed")
+    assert mixed.nodes["train"]["resources"] == {"nvidia.com/mig-1g.5gb.me": 8}
     output = Output("gpu-operator", *pools)
     assert output.nodes["infer"]["resources"] == {"nvidia.com/gpu": 4}
-    assert output.nodes["train"]["resources"]["nvidia.com/mig-1g.5gb.me"] == 8
     name = output.nodes["infer"]["labels"]["nvidia.com/device-plugin.config"]
     config = yaml.safe_load(output.one("values.yaml")["devicePlugin"]["config"]["data"][name])
     assert config["sharing"]["mps"]["resources"] == [{"name": "nvidia.com/gpu", "replicas": 4}]

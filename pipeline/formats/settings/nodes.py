@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
 
 from pipeline.formats.kubernetes_names import LABEL_KEY, LABEL_VALUE, Label
 from pipeline.formats.user_file.fields import Many, UserFileModel, matching, to_lower_case
@@ -84,6 +91,15 @@ def _tidy_toleration(text: str) -> str:
     return f"{tidied}:{effect}"
 
 
+def _as_text(given: Any) -> Any:
+    """Take a taint as a Node object has it too."""
+    if not isinstance(given, dict):
+        return given
+    if not {"key", "effect"} <= given.keys() <= {"key", "value", "effect"}:
+        raise ValueError("write each as key=value:NoSchedule")
+    return f"{given['key']}={given.get('value') or ''}:{given['effect']}"
+
+
 def _tidy_taint(text: str) -> str:
     tidied = _tidy_toleration(text)
     if ":" not in tidied:
@@ -133,7 +149,8 @@ NodeLabels = Annotated[
     PlainValidator(_parse_labels),
     WithJsonSchema({"type": "object", "additionalProperties": {"type": ["string", "number"]}}),
 ]
-Taints = Annotated[Many[Annotated[str, AfterValidator(_tidy_taint)]], AfterValidator(_check_taints)]
+_Taint = Annotated[str, BeforeValidator(_as_text), AfterValidator(_tidy_taint)]
+Taints = Annotated[Many[_Taint], AfterValidator(_check_taints)]
 NodeShare = Annotated[
     int | str, PlainValidator(_parse_node_share), WithJsonSchema({"type": ["string", "integer"]})
 ]
@@ -179,4 +196,10 @@ class DriverPod(UserFileModel):
 
     @property
     def has_upgrade_settings(self) -> bool:
-        return bool(self.model_fields_set - {"tolerations"})
+        return bool(self.model_dump(exclude={"tolerations"}, exclude_defaults=True))
+
+    @model_validator(mode="after")
+    def _check_wait(self) -> "DriverPod":
+        if self.wait_minutes and not self.wait_for:
+            raise ValueError("`wait_minutes` limits the wait for the pods in `wait_for`; name them")
+        return self

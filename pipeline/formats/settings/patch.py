@@ -18,6 +18,8 @@ _NVIDIA_DRIVER = {
     **dict.fromkeys(("spec.repository", "spec.image", "spec.usePrecompiled", "spec.driverType")),
     **dict.fromkeys(("spec.nodeSelector", "spec.nodeAffinity", "spec.default")),
     **dict.fromkeys(("spec.env", "spec.secretEnv", "spec.args")),
+    # The operator refuses these two with a precompiled driver.
+    **dict.fromkeys(("spec.gds", "spec.gdrcopy")),
 }
 # By consumer and object, the fields that make a pair fit its nodes, or let them join. Each has the
 # key of a pool that decides it, if there is one. A patch may neither change nor add them.
@@ -78,6 +80,7 @@ PROTECTED: Mapping[str, Mapping[str, Mapping[str, str | None]]] = {
             "spec.template.spec.ami": "os",
             "spec.template.spec.instanceType": "machine",
             "spec.template.spec.ignition": None,
+            "spec.template.spec.cloudInit": None,
         },
         "KubeadmConfigTemplate": {
             "spec.template.spec.joinConfiguration.nodeRegistration": "labels",

@@ -155,7 +155,10 @@ class _NodeReader:
             items = [item for item in node.value if not _is_empty(item)]
             return [self.read(item, (*place, i), depth + 1) for i, item in enumerate(items)]
         if node.tag.startswith("!"):
-            raise self._error(node, f"YAML reads {node.tag!r} as a tag", "Put the value in quotes.")
+            hint = "Put the value in quotes."
+            if not self.verbatim.isdisjoint(place):
+                hint += " Write CloudFormation's !Ref NAME as {Ref: NAME}."
+            raise self._error(node, f"YAML reads {node.tag!r} as a tag", hint)
         if isinstance(node, yaml.ScalarNode) and node.style in (">", "|") and not node.value:
             raise self._error(node, "YAML reads this as empty text", "Quote a range, as in '>6'.")
         if _SURROGATE.search(node.value):

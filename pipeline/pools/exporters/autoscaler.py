@@ -1,6 +1,6 @@
 """What the cluster autoscaler must know of a node group that has no node to look at."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from pipeline.formats.pools import Provider
 from pipeline.pools import labels
@@ -39,13 +39,17 @@ def aws_resource_tags(pool: ResolvedPool) -> dict[str, str]:
     return {f"{_TEMPLATE}/resources/{name}": str(count) for name, count in resources}
 
 
+def taint_tags(taints: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    return {
+        f"{_TEMPLATE}/taint/{taint['key']}": f"{taint.get('value', '')}:{taint['effect']}"
+        for taint in taints
+    }
+
+
 def template_tags(pool: ResolvedPool) -> dict[str, str]:
     return {
         **{f"{_TEMPLATE}/label/{key}": value for key, value in pool.labels.items()},
-        **{
-            f"{_TEMPLATE}/taint/{taint['key']}": f"{taint.get('value', '')}:{taint['effect']}"
-            for taint in pool.taints
-        },
+        **taint_tags(pool.taints),
         **aws_resource_tags(pool),
     }
 

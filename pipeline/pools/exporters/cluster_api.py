@@ -41,6 +41,10 @@ def export(cluster: Cluster) -> ConsumerFiles:
         warning for pool in cluster.pools for warning in autoscaler.cluster_api_limits(pool)
     ]
     for pool in cluster.pools:
+        if pool.rolling_limits and len(pool.zones) > 1:
+            warnings.append(
+                (pool.name, "`max_surge` and `max_unavailable` count for each zone apart")
+            )
         if pool.pool.efa and (count := len(pool.node_hardware.machine.efa_cards)) > 1:
             warnings.append(
                 (pool.name, f"Cluster API attaches one EFA, and its machine takes {count}")

@@ -41,6 +41,8 @@ def export(cluster: Cluster) -> ConsumerFiles:
         return ConsumerFiles(files, warnings, chart_images=images)
     for pool in cluster.pools:
         files[f"user-data-{pool.name}.cfg"] = autodriver.user_data(cluster, pool)
+        if pool.pool.local_disks and not cluster.requirements.makes_nodes:
+            warnings.append((pool.name, "run `setup-local-disks raid0` before its kubelet starts"))
     return ConsumerFiles(
         files, warnings, is_secret=autodriver.has_secret(cluster), chart_images=images
     )

@@ -74,4 +74,4 @@ def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
         yield "", f"the cluster must have {_OLDEST_KUBERNETES} or later; gpubake cannot see that"
     for pool in cluster.pools:
         if not pool.pool.min and pool.provider != "cluster-api":
-            yield pool.name, "a pod's claim may not start a node in an empty pool; set `min`"
+            yield pool.name, "a pod's claim may not start a node in an empty pool; keep one running"

@@ -75,6 +75,10 @@ def _setting_errors(cluster: Cluster, pool: ResolvedPool) -> Iterator[InputError
     ):
         message = f"EKS takes a `max_unavailable` from 1 to {_MAX_UNAVAILABLE}"
         yield error(given, "max_unavailable", message)
+    for key in (key for key, value in given.labels.items() if not value):
+        yield error(
+            given, "labels", f"EKS takes no label without a value, as {key} is", "Give it one."
+        )
     keys = {"labels": given.labels, "taints": [taint["key"] for taint in pool.taints]}
     for setting, of_setting in keys.items():
         for key in (key for key in of_setting if len(key) > _MAX_LABEL_KEY):

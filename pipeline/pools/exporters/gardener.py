@@ -125,7 +125,8 @@ def _pairs_by_image(cluster: Cluster) -> list[list[BuiltPair]]:
         ids = sorted({built.pair.node for built in pairs})
         if len(ids) > 1:
             message = f"{' and '.join(ids)} would be one version to Gardener"
-            raise cluster.pools_file.error((), message, "Set `flavor`.")
+            hint = "Set `flavor` to one for all pools, or give each flavor its own OS version."
+            raise cluster.pools_file.error((), message, hint)
     return [by_version[version] for version in sorted(by_version, key=os_order, reverse=True)]
 
 

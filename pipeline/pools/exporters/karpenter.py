@@ -21,7 +21,7 @@ _TAINTS_VARIABLE = "GPUBAKE_NODE_TAINTS"
 def export(cluster: Cluster) -> ConsumerFiles:
     """Make an EC2NodeClass and a NodePool for each pool."""
     amis.require_aws(cluster)
-    raise_all(_missing_settings(cluster))
+    raise_all(_setting_errors(cluster))
     region = amis.region_of(cluster)
     classes = [_node_class(cluster, pool, region) for pool in cluster.pools]
     node_pools = [_node_pool(cluster, pool) for pool in cluster.pools]
@@ -36,7 +36,7 @@ def export(cluster: Cluster) -> ConsumerFiles:
     return ConsumerFiles(files, list(_warnings(cluster)), is_secret=is_secret)
 
 
-def _missing_settings(cluster: Cluster) -> Iterator[InputError]:
+def _setting_errors(cluster: Cluster) -> Iterator[InputError]:
     settings = cluster.file.karpenter
     error = cluster.pools_file.error
     if not cluster.file.cluster:
@@ -44,6 +44,13 @@ def _missing_settings(cluster: Cluster) -> Iterator[InputError]:
     if not (settings.role or settings.instance_profile):
         hint = "Set `role` or `instance_profile` under `karpenter`."
         yield error(("karpenter",), "Karpenter needs the nodes' identity", hint)
+    for pool in cluster.file.pools:
+        if pool.max_unavailable == 0:
+            message = (
+                "with a `max_unavailable` of 0, Karpenter would never replace or remove a node"
+            )
+            hint = "Write 1. It starts a node before it drains one in any case."
+            yield cluster.pools_file.pool_error(pool, "max_unavailable", message, hint)
     if not cluster.join_method:
         hint = "Set `join_script` under `karpenter`, or add a section `eks` or `kubeadm`."
         yield error(("karpenter",), "the image does not say how its nodes join", hint)
@@ -157,6 +164,11 @@ def _warnings(cluster: Cluster) -> Iterator[tuple[str, str]]:
         if _TAINTS_VARIABLE not in script and _UNREGISTERED["key"] not in script:
             yield "", f"the join script must pass ${_TAINTS_VARIABLE} to --register-with-taints"
     for pool in cluster.pools:
+        if pool.uses_dra:
+            text = (
+                "Karpenter starts no node for a pod's claim, unless its `ignoreDRARequests` is off"
+            )
+            yield pool.name, text
         if pool.pool.min:
             yield pool.name, "Karpenter keeps no least number of nodes, so `min` has no effect"
         if not pool.uses_dra and pool.resources != {GPU_RESOURCE: len(pool.node_hardware.layouts)}:

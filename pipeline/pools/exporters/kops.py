@@ -113,8 +113,11 @@ def _instance_group(
         "rootVolumeSize": pool.volume_gib,
         "nodeLabels": dict(pool.labels),
         "taints": [labels.taint_text(taint) for taint in pool.taints],
-        # kOps makes the autoscaler's tags for labels and taints itself.
-        "cloudLabels": autoscaler.aws_resource_tags(pool),
+        # kOps makes the autoscaler's tags for labels, and for taints that have a value, itself.
+        "cloudLabels": {
+            **autoscaler.taint_tags(taint for taint in pool.taints if "value" not in taint),
+            **autoscaler.aws_resource_tags(pool),
+        },
         # An unattended upgrade could bring a kernel for which there is no installer.
         "updatePolicy": "external",
         "containerd": {"configAdditions": _config_additions(cluster)},
