@@ -28,6 +28,9 @@ installer_helpers: [nvidia-modprobe, nvidia-persistenced]
 # What the fabric manager and nvlsm link to.
 fabric_libraries: [libibumad3, libstdc++6, zlib1g]
 
+# What NVIDIA's Vulkan driver links to, even where there is no display.
+graphics_libraries: [libx11-6, libxext6]
+
 # Makes the unified kernel image of a Secure Boot build. The key never comes near it.
 boot_signing: [bash, coreutils, dash, mtools, systemd-boot-efi, systemd-ukify]
 

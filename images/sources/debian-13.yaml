@@ -1,5 +1,5 @@
-# User space is the compute, utility and video libraries. A cloud kernel has no DRM, so the
-# graphics libraries are left out.
+# User space is the compute, utility and video libraries. A driver row with `graphics: true` also
+# gets Vulkan and EGL.
 base: debian-13
 branches:
   550:
@@ -23,6 +23,18 @@ branches:
       - nvidia-driver-bin
       - nvidia-opencl-icd
       - nvidia-smi
+    graphics:
+      - libegl-nvidia0
+      - libgles-nvidia1
+      - libgles-nvidia2
+      - libglx-nvidia0
+      - libnvidia-allocator1
+      - libnvidia-eglcore
+      - libnvidia-glcore
+      - libnvidia-glvkspirv
+      - libnvidia-gpucomp
+      - libnvidia-rtcore
+    graphics_icds: [nvidia-egl-common, nvidia-vulkan-common]
   535:
     modules:
       proprietary: nvidia-tesla-535-kernel-dkms
@@ -42,3 +54,14 @@ branches:
       - nvidia-tesla-535-driver-bin
       - nvidia-tesla-535-opencl-icd
       - nvidia-tesla-535-smi
+    graphics:
+      - libegl-nvidia-tesla-535-0
+      - libgles-nvidia-tesla-535-1
+      - libgles-nvidia-tesla-535-2
+      - libglx-nvidia-tesla-535-0
+      - libnvidia-tesla-535-allocator1
+      - libnvidia-tesla-535-eglcore
+      - libnvidia-tesla-535-glcore
+      - libnvidia-tesla-535-glvkspirv
+      - libnvidia-tesla-535-rtcore
+    graphics_icds: [nvidia-egl-common, nvidia-vulkan-common]

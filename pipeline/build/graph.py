@@ -10,6 +10,7 @@ from pipeline.build.installer import (
     base_layer_step,
     installer_step,
 )
+from pipeline.build.kernel_modules import compile_step, kernel_source_step, placing_step
 from pipeline.build.published import PublishedArtifacts
 from pipeline.build.secure_boot.steps import Signer
 from pipeline.components.builds import LockedBuild, component_step
@@ -18,6 +19,7 @@ from pipeline.components.preload import preload_step
 from pipeline.formats import naming
 from pipeline.formats.catalog import Base
 from pipeline.formats.digests import digest_of
+from pipeline.formats.feature_inputs import ModuleBuild
 from pipeline.formats.lock import DriverSection, KernelSection, Lock, Pins
 from pipeline.host.architectures import architecture_of
 from pipeline.host.component_table import shipped_components
@@ -31,6 +33,7 @@ from pipeline.signing.boot_keys import BootKey
 from pipeline.steps.step import Step
 from pipeline.vendors.nvidia.patches import Patch
 from pipeline.vendors.nvidia.steps.driver_files import source_step, userspace_layer_step
+from pipeline.vendors.nvidia.steps.graphics import graphics_layer_step
 from pipeline.vendors.nvidia.steps.modules import Compile
 from pipeline.vendors.nvidia.steps.toolkit import toolkit_step
 
@@ -220,6 +223,10 @@ class Graph:
             compiled = self._intern(build.step())
             files[name] = self._intern(component_step(name, build.version, compiled, arch))
         files |= self._feature_input_steps(spec.features, arch)
+        for feature in spec.features:
+            for module in feature.inputs.kernel_modules:
+                step = self._kernel_module_step(cell, feature, module, kernel)
+                files[f"kernel modules {' '.join(module.module_names)}"] = step
         disk = image_step(spec, kernel, packages, toolkit, files, tools)
         if not (self._signer and project.matrix.images):
             return disk
@@ -238,6 +245,26 @@ class Graph:
                 pins = self._lock.preload[lock_requests.preload_request(image, arch).name].files
                 steps[" ".join(image.names)] = self._intern(preload_step(image, pins))
         return steps
+
+    def _kernel_module_step(
+        self, cell: Cell, feature: Feature, module: ModuleBuild, kernel: KernelSection
+    ) -> Step:
+        """Return the step that packs the modules of one compile, signed if the image is."""
+        lock = self._lock
+        source = None
+        if module.kernel_source:
+            request = lock_requests.os_request(self._project, cell.os, cell.flavor, cell.arch)
+            pin = lock.kernel_sources[lock.os[request.name].kernel].package
+            tools = lock.tools[cell.arch].packages
+            source = self._intern(kernel_source_step(pin, module.kernel_source, tools))
+        elif module.download:
+            request = lock_requests.download_request(feature, module.download, cell.arch)
+            pin = lock.downloads[request.name].file
+            source = self._intern(download_step(module.download, pin, cell.arch))
+        compiled = self._intern(compile_step(module, feature, source, kernel))
+        if self._signer:
+            compiled = self._intern(self._signer.modules_step(compiled))
+        return self._intern(placing_step(module, compiled, kernel.release))
 
     def _make_installer(
         self, cell: Cell, spec: InstallerSpec, driver: DriverSection, kernel: KernelSection
@@ -279,6 +306,10 @@ class Graph:
             "base": self._intern(base_layer_step(driver, tools)),
             "userspace": self._intern(userspace_layer_step(driver, tools)),
         }
+        if driver.graphics:
+            needs["userspace"] = self._intern(
+                graphics_layer_step(driver, needs["userspace"], tools)
+            )
         compiles = []
         for module_type, own_patches in patches.items():
             source = self._intern(source_step(driver, module_type, tools))

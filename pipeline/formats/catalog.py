@@ -221,6 +221,14 @@ class DriverPackages(UserFileModel):
     documentation: Package = Field(
         description="The package with `supported-gpus.json.gz` and the licence."
     )
+    graphics: Many[Package] = Field(
+        (), description="For `graphics: true`: the packages with the libraries of Vulkan and EGL."
+    )
+    graphics_icds: Many[Package] = Field(
+        (),
+        description="For `graphics: true`: the packages with the ICD files, which name those "
+        "libraries. They may be of another branch's version.",
+    )
 
 
 class ArchiveFile(UserFileModel):
@@ -294,6 +302,7 @@ class Toolsets(UserFileModel):
     installer_base: Many[Package]
     installer_helpers: Many[Package]
     fabric_libraries: Many[Package]
+    graphics_libraries: Many[Package]
     boot_signing: Many[Package]
     test_cluster: Many[Package]
     extension: Many[Package]

@@ -1,9 +1,9 @@
-"""What a feature's info.yaml takes from elsewhere: downloads, container images and repositories."""
+"""What a feature's info.yaml takes from elsewhere: downloads, images, repositories and modules."""
 
 import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
@@ -40,6 +40,8 @@ _DOCKER_HUB = "docker.io"
 _IMAGE = re.compile(r"(?P<name>[^@\s]+?)(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>.*))?", re.A)
 # How the name of a registry's archive starts.
 REGISTRY_PREFIX = "oci-"
+# Where a kernel module's download is unpacked for its compile.
+_MODULE_SOURCE = "/source"
 
 
 def _parse_sha256(value: object) -> str:
@@ -240,15 +242,80 @@ class FeatureRepository(UserFileModel):
         return AptRepository.model_construct(archive=archive, **fields)
 
 
+_ModuleName = Annotated[
+    str,
+    BeforeValidator(lambda value: re.sub(r"\.ko$", "", value) if isinstance(value, str) else value),
+    matching(r"[A-Za-z0-9]([\w-]{0,38}[A-Za-z0-9])?", "a kernel module's name", tidy=str),
+]
+_Folder = Annotated[
+    str,
+    matching(
+        r"\w[\w.+-]*(/\w[\w.+-]*)*",
+        "a relative path to a folder, such as src/driver",
+        tidy=lambda path: path.removeprefix("./").rstrip("/"),
+    ),
+]
+_MakeVariable = Annotated[
+    str, matching(r"[A-Za-z_][\w-]*=[ -~]*", "a variable for make, such as CONFIG_X=m", tidy=str)
+]
+
+
+class ModuleBuild(UserFileModel):
+    """One compile of kernel modules against the image's kernel."""
+
+    name: _ModuleName
+    # The source is a folder of the kernel's own source, or an archive, or `files` alone.
+    kernel_source: _Folder | None = None
+    download: Download | None = None
+    # The folder of the download that has the Kbuild file or the Makefile.
+    folder: _Folder | None = None
+    # A folder of the feature. Its files are copied over the source.
+    files: _Folder | None = None
+    make: Many[_MakeVariable] = ()
+    # The modules to take from the compile. Default: the one called `name`.
+    modules: Annotated[Many[_ModuleName], NotEmpty] | None = None
+    # Whether they link to the GPU driver, and so cannot be loaded before it.
+    needs_driver: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_download(cls, data: Any) -> Any:
+        """Give the download the two keys that the user need not write."""
+        if not isinstance(data, dict) or not isinstance(data.get("download"), dict):
+            return data
+        if "to" in data["download"]:
+            raise ValueError("a module's source does not go into the image; remove `to`")
+        name = str(data.get("name", "module")).removesuffix(".ko").replace("_", "-")
+        return data | {"download": {"name": name, "to": _MODULE_SOURCE, **data["download"]}}
+
+    @model_validator(mode="after")
+    def _check_has_one_source(self) -> "ModuleBuild":
+        if self.kernel_source and self.download:
+            raise ValueError(f"{self.name} has both `kernel_source` and `download`; remove one")
+        if not (self.kernel_source or self.download or self.files):
+            raise ValueError(f"{self.name} needs a source: `kernel_source`, `download` or `files`")
+        if self.folder and not self.download:
+            raise ValueError(f"`folder` is a folder of a `download`, and {self.name} has none")
+        if self.download and self.download.kind not in ("tar", "zip"):
+            raise ValueError(f"the download of {self.name} is no archive; set its `format`")
+        return self
+
+    @property
+    def module_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.modules or (self.name,)))
+
+
 @dataclass(frozen=True)
 class FeatureInputs:
     """All that one feature takes from elsewhere."""
 
+    # Those of the kernel modules come last.
     downloads: tuple[Download, ...] = ()
     preload: tuple[ContainerImage, ...] = ()
     repositories: tuple[FeatureRepository, ...] = ()
     # The base's packages that may give way to those of the repositories and downloads.
     replaces: tuple[str, ...] = ()
+    kernel_modules: tuple[ModuleBuild, ...] = ()
 
     @property
     def debs(self) -> list[Download]:
@@ -257,8 +324,9 @@ class FeatureInputs:
 
     @property
     def files(self) -> list[Download]:
-        """The other downloads."""
-        return [download for download in self.downloads if download.kind != "deb"]
+        """The other downloads that go into the image."""
+        sources = [module.download for module in self.kernel_modules]
+        return [each for each in self.downloads if each.kind != "deb" and each not in sources]
 
 
 def feature_archive(feature: str, name: str) -> str:

@@ -122,6 +122,12 @@ class KernelSection(Section):
     build: Pins
 
 
+class KernelSourceSection(Section):
+    """The package with the source of the kernel that has the same name under `kernels`."""
+
+    package: Pin
+
+
 class ToolkitSection(Section):
     """One version of the container toolkit: Go and its Go modules, or else NVIDIA's packages."""
 
@@ -173,6 +179,8 @@ class DriverSection(Section):
     helpers: Pins
     base: Pins
     fabric: Pins = omit_if_empty(())
+    # For `graphics: true`: more packages, or the runfile once more.
+    graphics: Pins = omit_if_empty(())
 
 
 class Lock(LockModel):
@@ -183,6 +191,7 @@ class Lock(LockModel):
     os: dict[str, OsSection] = {}
     images: dict[str, ImageSection] = {}
     kernels: dict[str, KernelSection] = {}
+    kernel_sources: dict[str, KernelSourceSection] = omit_if_empty({})
     toolkits: dict[str, ToolkitSection] = {}
     versions: dict[str, VersionSection] = omit_if_empty({})
     builds: dict[str, BuildSection] = omit_if_empty({})

@@ -164,6 +164,10 @@ class DriverRow(UserFileModel):
         description="The version of `nvlsm`, the subnet manager of NVLink 5. Default: the one "
         "that NVIDIA lists with the driver.",
     )
+    graphics: bool = Field(
+        False,
+        description="Whether to include Vulkan and EGL, for rendering without a display.",
+    )
 
 
 class Exclusion(UserFileModel):

@@ -27,7 +27,8 @@ def refuse_unexportable(feature: Feature, where: str) -> None:
             raise InputError(message, "Export from a matrix whose feature does without it.")
     if feature.inputs != FeatureInputs():
         message = (
-            f"{where}/info.yaml has downloads, images or repositories, which only gpubake reads"
+            f"{where}/info.yaml has kernel modules, downloads, images or repositories, "
+            "which only gpubake reads"
         )
         raise InputError(message, "Move them to a feature of their own.")
     for name in _LINKS_INTO_USR:

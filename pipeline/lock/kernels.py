@@ -40,3 +40,10 @@ def choose(row: OsRow, available: list[str]) -> str:
             f"It has: {', '.join(available) or 'none'}.",
         )
     return matches[0]
+
+
+def source_package(release: str, version: str) -> tuple[str, str]:
+    """Return the name and the version of the package with the source of one kernel build."""
+    series = ".".join(re.findall("[0-9]+", release)[:2])
+    # Debian marks a rebuild from the same source with a suffix such as +b1.
+    return f"linux-source-{series}", re.sub(r"\+b[0-9]+$", "", version)

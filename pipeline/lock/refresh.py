@@ -26,7 +26,11 @@ from pipeline.lock.feature_inputs import FeatureInputResolver
 from pipeline.lock.feature_packages import FeaturePackages
 from pipeline.project import lock_requests
 from pipeline.project.components import components_of
-from pipeline.project.feature_inputs import feature_repositories, replaced_packages
+from pipeline.project.feature_inputs import (
+    feature_repositories,
+    needs_kernel_source,
+    replaced_packages,
+)
 from pipeline.project.features.model import Feature, packages_of
 from pipeline.project.lock_requests import SectionRequest
 from pipeline.project.model import Project
@@ -138,6 +142,10 @@ class SectionResolver:
         os = self._add_section(request, partial(self._resolve_os, row, flavor, arch))
         request = lock_requests.kernel_request(project, row, os["kernel"], arch)
         self._add_section(request, partial(self._resolve_kernel, row, os["kernel"], arch))
+        if needs_kernel_source(features):
+            request = lock_requests.kernel_source_request(project, row, os["kernel"], arch)
+            resolve = partial(self._resolve_kernel_source, row, os["kernel"], arch)
+            self._add_section(request, resolve)
         request = lock_requests.image_request(project, row, flavor, arch)
         self._add_section(request, partial(self._resolve_image, disk, features, arch))
         request = lock_requests.toolkit_request(project, row, arch)
@@ -198,6 +206,20 @@ class SectionResolver:
         )
         tools = index.pin_with_dependencies([image, headers, *self.project.toolsets.module_build])
         return {"release": release, "version": version, "image": own, "build": _without(tools, own)}
+
+    def _resolve_kernel_source(self, row: OsRow, build: str, arch: str) -> Fields:
+        _, release, version = build.split("/")
+        name, version = kernels.source_package(release, version)
+        index = self._os_index(row, arch)
+        if version not in index.versions(name):
+            raise InputError(
+                f"OS version {row.version}: a feature compiles a module from the kernel's source, "
+                f"and the archive has no {name} {version}",
+                "Add an OS version with a kernel whose source it has, or take the module's source "
+                "from a `download`.",
+            )
+        (package,) = index.pin_exactly([f"{name}={version}"])
+        return {"package": package}
 
     def _resolve_image(self, row: OsRow, features: Sequence[Feature], arch: str) -> Fields:
         project = self.project
@@ -284,6 +306,7 @@ class SectionResolver:
             "userspace": (pin,),
             "documentation": pin,
             "helpers": (),
+            "graphics": (pin,) if row.graphics else (),
             "fabric": nvidia.fabric(row, archive, pin.version) if archive else (),
         }
 
@@ -294,8 +317,10 @@ class SectionResolver:
         index = self.apt.index(project.driver_repositories(row), arch)
         version, pins = drivers.pin_driver(index, row, packages)
         base = self._base_index(project.sources[row.source].base, arch)
+        graphics = sorted(project.graphics_packages(row)) if row.graphics else []
         return {
             "version": version,
+            "graphics": tuple(pins[name] for name in graphics),
             "modules": {kind: pins[name] for kind, name in packages.modules.items()},
             "userspace": tuple(pins[name] for name in sorted(packages.userspace)),
             "documentation": pins[packages.documentation],

@@ -83,6 +83,10 @@ def _driver_faults(project: Project, place: Place, row: DriverRow) -> Iterator[F
             hint = f"It has {', '.join(sorted(branches))}. `source: nvidia` has every release."
         yield (*place, "version"), f"source {row.source} has no driver {branch}", hint
         return
+    if row.graphics and not project.runfiles(row) and not project.driver_packages(row).graphics:
+        message = f"source {row.source} names no graphics packages for driver {branch}"
+        hint = "Use `source: nvidia`, or list them under `graphics` in a source of your own."
+        yield (*place, "graphics"), message, hint
     offered = project.offered_module_types(row)
     for kind in sorted(set(row.modules or ()) - set(offered)):
         message = f"source {row.source} has no {kind} modules for driver {branch}"

@@ -56,11 +56,16 @@ def download_versions(features: Iterable[Feature]) -> dict[str, str]:
     return {each.name: each.version for feature in features for each in feature.inputs.downloads}
 
 
+def needs_kernel_source(features: Iterable[Feature]) -> bool:
+    return any(each.kernel_source for feature in features for each in feature.inputs.kernel_modules)
+
+
 def input_problems(
     flavor: str, features: Sequence[Feature], architectures: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Yield each fault that shows only in a flavor or with a matrix, with a hint."""
     has_importer = any(feature.name.lower() == PRELOAD for feature in features)
+    yield from _module_clashes(features)
     owners: dict[str, Feature] = {}
     for feature in features:
         where = info_path(feature)
@@ -76,3 +81,17 @@ def input_problems(
                 if not download.sha256_for(arch):
                     problem = f"{where}: download {download.name} has no hash for {arch}"
                     yield problem, f"Add it, as in `sha256: {{{arch}: HASH}}`."
+
+
+def _module_clashes(features: Sequence[Feature]) -> Iterator[tuple[str, str]]:
+    """Yield a fault for each kernel module that two entries would build."""
+    owners: dict[str, Feature] = {}
+    for feature in features:
+        for build in feature.inputs.kernel_modules:
+            for name in build.module_names:
+                # The kernel does not tell a dash from an underscore.
+                key = name.replace("-", "_")
+                if key in owners:
+                    places = " and ".join(dict.fromkeys(map(info_path, (owners[key], feature))))
+                    yield f"the kernel module {name} is built twice, by {places}", "Remove one."
+                owners[key] = feature

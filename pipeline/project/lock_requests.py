@@ -12,11 +12,15 @@ from pipeline.components.builds import LockedBuild
 from pipeline.formats.catalog import AptRepository
 from pipeline.formats.digests import digest_of
 from pipeline.formats.feature_inputs import ContainerImage, Download, feature_archive
-from pipeline.formats.lock import DriverSection, Lock, RequestFields, Section
+from pipeline.formats.lock import RUNFILE, DriverSection, Lock, RequestFields, Section
 from pipeline.formats.matrix import DriverRow, OsRow
 from pipeline.host.component_table import shipped_components
 from pipeline.project.components import WantedVersion
-from pipeline.project.feature_inputs import feature_repositories, replaced_packages
+from pipeline.project.feature_inputs import (
+    feature_repositories,
+    needs_kernel_source,
+    replaced_packages,
+)
 from pipeline.project.features.model import Feature, packages_of
 from pipeline.project.model import Project
 
@@ -161,6 +165,12 @@ def kernel_request(project: Project, row: OsRow, build: str, arch: str) -> Secti
     return SectionRequest("kernels", build, arch, request)
 
 
+def kernel_source_request(project: Project, row: OsRow, build: str, arch: str) -> SectionRequest:
+    """Ask for the source of a kernel, from which a feature compiles a module."""
+    request = _request_fields(project.bases[row.base].repositories)
+    return SectionRequest("kernel_sources", build, arch, request)
+
+
 def toolkit_request(project: Project, row: OsRow, arch: str) -> SectionRequest:
     """Ask for the container toolkit's packages, or for what compiles it."""
     row = project.disk_row(row)
@@ -262,6 +272,8 @@ def driver_request(project: Project, row: DriverRow, arch: str) -> SectionReques
             helpers=project.toolsets.installer_helpers,
             **base,
         )
+    if row.graphics:
+        request["graphics"] = [RUNFILE] if runfiles else sorted(project.graphics_packages(row))
     return SectionRequest("drivers", f"{row.version}/r{row.revision}/{arch}", arch, request)
 
 
@@ -281,7 +293,10 @@ def all_requests(project: Project, lock: Lock) -> Iterator[SectionRequest]:
             os = os_request(project, row, flavor, arch)
             yield os
             if os.is_met_by(lock):
-                yield kernel_request(project, row, lock.os[os.name].kernel, arch)
+                kernel = lock.os[os.name].kernel
+                yield kernel_request(project, row, kernel, arch)
+                if needs_kernel_source(project.features(row, flavor)):
+                    yield kernel_source_request(project, row, kernel, arch)
             yield toolkit_request(project, row, arch)
             yield image_request(project, row, flavor, arch)
             yield from feature_input_requests(project.features(row, flavor), arch)

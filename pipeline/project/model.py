@@ -193,6 +193,10 @@ class Project:
     def driver_packages(self, row: DriverRow) -> DriverPackages:
         return self.sources[row.source].branches[branch_of(row.version)]
 
+    def graphics_packages(self, row: DriverRow) -> tuple[str, ...]:
+        packages = self.driver_packages(row)
+        return packages.graphics + packages.graphics_icds
+
     def driver_repositories(self, row: DriverRow) -> tuple[AptRepository, ...]:
         return self.sources[row.source].repositories or self.installer_base(row).repositories
 
@@ -202,6 +206,8 @@ class Project:
     def installer_packages(self, row: DriverRow) -> tuple[str, ...]:
         """Return the packages of the installer's base layer."""
         libraries = self.toolsets.fabric_libraries if self.fabric_archive(row) else ()
+        if row.graphics:
+            libraries += self.toolsets.graphics_libraries
         return self.toolsets.installer_base + libraries
 
     def offered_module_types(self, row: DriverRow) -> tuple[ModuleType, ...]:

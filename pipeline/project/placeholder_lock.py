@@ -8,6 +8,7 @@ from pipeline.formats.lock import Lock, Pin
 from pipeline.formats.matrix import OsRow
 from pipeline.formats.versions import suite_of
 from pipeline.project import lock_requests
+from pipeline.project.feature_inputs import needs_kernel_source
 from pipeline.project.lock_requests import SectionRequest
 from pipeline.project.model import METAL, Project
 
@@ -47,6 +48,9 @@ def placeholder_lock(project: Project, lock: Lock) -> Lock:
             fill(lock_requests.toolkit_request(project, row, arch), "go", "modules")
             fill(lock_requests.image_request(project, row, flavor, arch), "essential", "packages")
             features = project.features(row, flavor)
+            if needs_kernel_source(features):
+                request = lock_requests.kernel_source_request(project, row, os["kernel"], arch)
+                fill(request, package=_placeholder_pin(request))
             for request in lock_requests.feature_input_requests(features, arch):
                 if request.group == "downloads":
                     fill(request, file=_placeholder_pin(request))
@@ -66,7 +70,8 @@ def placeholder_lock(project: Project, lock: Lock) -> Lock:
             pin = _placeholder_pin(request)
             modules = dict.fromkeys(project.offered_module_types(driver), pin)
             fields = {"version": driver.version, "modules": modules, "documentation": pin}
-            fill(request, "userspace", "helpers", "base", **fields)
+            graphics = ["graphics"] if driver.graphics else []
+            fill(request, "userspace", "helpers", "base", *graphics, **fields)
     return Lock.model_validate(groups)
 
 

@@ -193,4 +193,4 @@ def _copy_row(row: DriverRow, **fields: object) -> DriverRow:
 
 def _own_pins(driver: DriverSection) -> tuple[Pin, ...]:
     """Return the driver's own packages, without the installer's base and helpers."""
-    return (*driver.modules.values(), *driver.userspace, driver.documentation)
+    return (*driver.modules.values(), *driver.userspace, *driver.graphics, driver.documentation)

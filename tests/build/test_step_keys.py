@@ -38,6 +38,7 @@ from pipeline.steps.scheduler import with_needs
 from pipeline.steps.step import Step, recipe_files, recipe_script
 from pipeline.vendors.nvidia.patches import Patch
 from pipeline.vendors.nvidia.steps.driver_files import source_step, userspace_layer_step
+from pipeline.vendors.nvidia.steps.graphics import graphics_layer_step
 from pipeline.vendors.nvidia.steps.toolkit import toolkit_step
 from pipeline.vendors.nvidia.toolkit import mode_problem
 from tests.support.feature_inputs import write_feature
@@ -62,6 +63,7 @@ ALLOWED = {
 ALLOWED_BY_KIND = {
     "packages": {Feature: "data, and a feature's files are among the inputs"},
     "image": {Feature: "data, and a feature's files are among the inputs"},
+    "kernel-module": {Feature: "data, and the files that it reads are among the inputs"},
     "preload": {Check: "only the pattern of a digest"},
     "toolkit": {mode_problem: "`GO_MODULE` and `PROGRAMS` are among the inputs"},
     "conftest": {Patch: "data, and each patch's hash is among the inputs"},
@@ -96,7 +98,12 @@ def all_steps(here):
     """Makes every step that builds or checks something, in each of its variants."""
     download = {"name": "a", "version": "1", "url": "https://example.com/a", "to": "/opt/a"}
     sha256 = "0" * 64
-    write_feature(here, downloads=[download | {"sha256": sha256}], preload=f"a@sha256:{sha256}")
+    write_feature(
+        here,
+        downloads=[download | {"sha256": sha256}],
+        preload=f"a@sha256:{sha256}",
+        kernel_modules=[{"name": "a", "kernel_source": "drivers/a"}],
+    )
     project = project_of(here, MATRIX + "containerd: 2.3\nflavors: [aws-gardener-acme]\n")
     lock = stand_in_lock(project)
 
@@ -116,6 +123,7 @@ def all_steps(here):
             *steps,
             source_step(from_runfile, "open", tools),
             userspace_layer_step(from_runfile, tools),
+            graphics_layer_step(driver, steps[0], tools),
             toolkit_step("1.20.2", "debian-13", toolkit, tools),
             signer.disk_step(steps[0], architectures.architecture_of("amd64"), tools),
             signer.modules_step(steps[0]),
@@ -171,7 +179,14 @@ def test_a_constant_that_every_recipe_gets_is_in_every_key(all_steps, monkeypatc
         ("elf_machine", {"inspect-image", "inspect-installer"}),
         (
             "library_dir",
-            {"base-layer", "userspace-layer", "toolkit", "inspect-image", "inspect-installer"},
+            {
+                "base-layer",
+                "userspace-layer",
+                "graphics-layer",
+                "toolkit",
+                "inspect-image",
+                "inspect-installer",
+            },
         ),
         ("loader", {"base-layer"}),
         ("efi_program", {"image", "sign", "inspect-image"}),

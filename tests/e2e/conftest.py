@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(items):
 
 def _group_of(item):
     """A group stays on one worker, so what takes long is set up once. Builds share the cache."""
-    for fixture in ("debian", "smoked", "kubernetes"):
+    for fixture in ("debian", "smoked", "kubernetes", "training"):
         if fixture in item.fixturenames:
             return fixture
     return item.path.stem if item.get_closest_marker("full") else "quickstart"
@@ -62,5 +62,15 @@ def debian(tmp_path_factory, shared_cache):
 def kubernetes(tmp_path_factory, shared_cache):
     matrix = (shipped.MATRICES / "kubernetes.yaml").read_text()
     built = build(tmp_path_factory.mktemp("kubernetes"), shared_cache, {"matrix.yaml": matrix})
+    assert built.code == 0, built.output
+    return built
+
+
+@pytest.fixture(scope="session")
+def training(tmp_path_factory, shared_cache):
+    """The shipped EKS image with the feature `efa`."""
+    matrix = (shipped.MATRICES / "kubernetes.yaml").read_text()
+    files = {"matrix.yaml": matrix.replace("[kvm-kubeadm, aws-eks]", "[aws-eks-efa]")}
+    built = build(tmp_path_factory.mktemp("training"), shared_cache, files)
     assert built.code == 0, built.output
     return built

@@ -8,6 +8,7 @@ from pipeline.pools import labels
 from pipeline.smoke.cluster import checks
 from tests.support.clusters import T4_POOL, Output
 from tests.support.gardener_node import garden_linux_extension, gardener_cluster, gpubakes_extension
+from tests.support.limits import LIMITS, limits_of_a_pod
 
 pytestmark = [pytest.mark.full, pytest.mark.vm, pytest.mark.tools]
 
@@ -56,6 +57,10 @@ def test_containerd_may_lock_any_amount_of_memory(cluster):
     process = cluster.guest.output_of("systemctl show --property=MainPID --value containerd")
     limit = cluster.guest.output_of(f"grep 'Max locked memory' /proc/{process}/limits")
     assert limit.split()[3:] == ["unlimited", "unlimited", "bytes"]
+
+
+def test_a_pod_has_the_limits_that_training_needs(cluster):
+    assert limits_of_a_pod(cluster, cluster.manager.workload) == LIMITS
 
 
 def test_a_pod_runs_on_each_handler_after_the_agents_rewrite(cluster):

@@ -40,6 +40,9 @@ class ImageFacts(BaseModel):
     linkage: Linkage
     runtime_problems: list[str]
     content_problems: list[str]
+    # The modules that features have compiled, and what the kernel's modules that they need export.
+    feature_modules: list[KernelModule] = []
+    module_exports: dict[str, ExportedSymbol] = {}
 
 
 class InstallerFacts(BaseModel):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from pipeline.build.checks.facts import ImageFacts
+from pipeline.build.checks.image_modules import read_feature_modules
 from pipeline.build.checks.kernel import read_kernel
 from pipeline.build.checks.linkage import PROGRAM_FOLDERS, read_linkage
 from pipeline.formats.architecture import Architecture
@@ -23,6 +24,7 @@ def read_image(tree: Tree, vmlinux: Path, arch: Architecture) -> ImageFacts:
     os_release = dict(re.findall(r'^(\w+)="?([^"\n]*)', tree.text("/etc/os-release"), re.M))
     versions, failures = _ask_for_versions(tree, [*nvidia.toolkit_programs(tree), "containerd"])
     runtime_problems = nvidia.runtime_problems(tree, versions.get(nvidia.MAIN_PROGRAM, "0"))
+    feature_modules, module_exports = read_feature_modules(tree, kernel)
     return ImageFacts(
         kernel=kernel,
         vermagic=vermagic,
@@ -33,6 +35,8 @@ def read_image(tree: Tree, vmlinux: Path, arch: Architecture) -> ImageFacts:
         linkage=read_linkage(tree, arch),
         runtime_problems=[*failures, *runtime_problems],
         content_problems=list(content_problems(tree, kernel)),
+        feature_modules=feature_modules,
+        module_exports=module_exports,
     )
 
 

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from pydantic import AwareDatetime, BaseModel
 
-from pipeline.build.checks.facts import ImageFacts, InstallerFacts, KernelModule, Linkage
+from pipeline.build.checks.facts import (
+    ExportedSymbol,
+    ImageFacts,
+    InstallerFacts,
+    KernelModule,
+    Linkage,
+)
 from pipeline.formats.manifest import Check
 from pipeline.node.gpus import ModuleType
 from pipeline.vendors.nvidia.checks import modules as nvidia
@@ -48,6 +54,7 @@ def check_pair(
         ),
         *installer_checks,
         *_check_image(image, expected),
+        *_check_feature_modules(image, installer.modules.get(module_type, [])),
     )
 
 
@@ -70,7 +77,10 @@ def _check_installer(
             f"{len(modules)} modules: {image.vermagic}",
         ),
         _make_check(
-            "symbols", _symbol_problems(image, modules), f"{symbol_count} undefined symbols resolve"
+            "symbols",
+            # The pod cannot see the host's modules, so only the kernel's own symbols count.
+            _symbol_problems(image.exports, modules),
+            f"{symbol_count} undefined symbols resolve",
         ),
         _make_check(
             "licence",
@@ -119,6 +129,24 @@ def _check_image(image: ImageFacts, expected: Expected) -> tuple[Check, ...]:
             image.content_problems,
             "no password, host key, machine id, compiler or nvidia-smi; in-tree drivers blocked",
         ),
+    )
+
+
+def _check_feature_modules(image: ImageFacts, of_driver: Sequence[KernelModule]) -> Iterator[Check]:
+    """Yield the check of the modules that features have compiled, if the image has any."""
+    modules = image.feature_modules
+    if not modules:
+        return
+    exports = image.exports | image.module_exports
+    # A module may link to the driver's, and must then fit this very driver.
+    for module in of_driver:
+        exports |= module.exports
+    names = ", ".join(module.name for module in modules)
+    symbol_count = sum(len(module.undefined) for module in modules)
+    yield _make_check(
+        "image-modules",
+        [*_vermagic_problems(image, modules), *_symbol_problems(exports, modules)],
+        f"{names}: the vermagic fits, and {symbol_count} undefined symbols resolve",
     )
 
 
@@ -174,12 +202,11 @@ def _vermagic_problems(image: ImageFacts, modules: Sequence[KernelModule]) -> It
             yield f"{module.name} has {module.vermagic!r} and the kernel {image.vermagic!r}"
 
 
-def _symbol_problems(image: ImageFacts, modules: Sequence[KernelModule]) -> Iterator[str]:
-    """Yield each symbol that a module needs and would not get.
-
-    Only the kernel and the installer's modules count: the pod cannot see the host's modules.
-    """
-    exports = dict(image.exports)
+def _symbol_problems(
+    offered: Mapping[str, ExportedSymbol], modules: Sequence[KernelModule]
+) -> Iterator[str]:
+    """Yield each symbol that a module needs, and gets neither from `offered` nor from another."""
+    exports = dict(offered)
     for module in modules:
         exports |= module.exports
     for module in modules:

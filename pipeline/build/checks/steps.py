@@ -6,9 +6,11 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pipeline.build.checks.capabilities import read_capabilities
 from pipeline.build.checks.components import GoProgram, component_problems
 from pipeline.build.checks.facts import ImageFacts, InstallerFacts
 from pipeline.build.checks.image import read_image
+from pipeline.build.checks.image_modules import read_feature_modules
 from pipeline.build.checks.installer import read_installer
 from pipeline.build.checks.inventory import read_inventory
 from pipeline.build.checks.kernel import read_kernel
@@ -70,6 +72,7 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         versions = facts.model_dump(include={"kernel", "toolkit", "containerd"})
         checks = tree.glob(checks_folder, "*")
         versions["feature_checks"] = [Path(name).name for name in checks]
+        versions["capabilities"] = read_capabilities(tree, facts.kernel)
         (job.out / "versions.json").write_text(json.dumps(versions))
 
     return Step(
@@ -81,7 +84,17 @@ def image_facts_step(spec: ImageSpec, disk: Step, tools: Pins) -> Step:
         root=tools,
         recipes=("open-disk.sh",),
         variables={"EFI_PROGRAM": arch.efi_program},
-        uses=(read_image, component_problems, runtime_problems, has_jit_cdi, os_tag, *_READERS),
+        uses=(
+            read_image,
+            read_capabilities,
+            read_feature_modules,
+            read_versions,
+            component_problems,
+            runtime_problems,
+            has_jit_cdi,
+            os_tag,
+            *_READERS,
+        ),
     )
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from pipeline.build.graph import ImageSteps, InstallerSteps
+from pipeline.build.kernel_modules import KERNEL_SOURCE
 from pipeline.formats.attestations import provenance, sbom
 from pipeline.formats.attestations.provenance import (
     Inputs,
@@ -42,6 +43,12 @@ def image_attestations(steps: ImageSteps, digest: str, inventory: Inventory) -> 
     spec = steps.spec
     base = steps.base
     pins = list(_pins_of(steps.disk))
+    # The kernel's source is compiled from, and leaves no record in the image.
+    sources = [
+        Package(name=pin.name, version=pin.version, arch="all", source="linux")
+        for pin in _kernel_sources(steps)
+    ]
+    inventory = inventory.model_copy(update={"packages": [*inventory.packages, *sources]})
     components = [
         *sbom.components_of(inventory, base.os_id, base.version_id or spec.os_version, pins),
         toolkit_component(spec.toolkit),
@@ -51,6 +58,7 @@ def image_attestations(steps: ImageSteps, digest: str, inventory: Inventory) -> 
             if name in shipped_components().components
         ),
         *_feature_inputs(steps),
+        *_kernel_modules(steps),
         *_copied_programs(steps),
     ]
     parameters: dict[str, object] = {
@@ -79,7 +87,8 @@ def installer_attestations(
     driver = steps.driver
     pins = list(_pins_of(steps.assembly))
     # These are unpacked or compiled, and leave no record in the image.
-    unrecorded = (*driver.userspace, *(driver.modules[kind] for kind in spec.module_types))
+    sources = (driver.modules[kind] for kind in spec.module_types)
+    unrecorded = (*driver.userspace, *driver.graphics, *sources)
     debs = [pin for pin in unrecorded if pin.name != RUNFILE]
     packages = [Package(name=p.name, version=p.version, arch=spec.arch) for p in debs]
     whole = inventory.model_copy(update={"packages": [*inventory.packages, *packages]})
@@ -116,6 +125,22 @@ def _feature_inputs(steps: ImageSteps) -> Iterator[sbom.Component]:
             yield sbom.generic_component(download.name, download.version, sha256)
         for image in feature.inputs.preload:
             yield sbom.container_component(image.repository.reference, image.digest, image.tag)
+
+
+def _kernel_sources(steps: ImageSteps) -> list[Pin]:
+    needed = with_needs([steps.disk])
+    return [pin for step in needed if step.kind == KERNEL_SOURCE for pin in step.pins]
+
+
+def _kernel_modules(steps: ImageSteps) -> Iterator[sbom.Component]:
+    """Yield the features' kernel modules, each with the version of its source if that has one."""
+    for feature in steps.spec.features:
+        for build in feature.inputs.kernel_modules:
+            version = steps.kernel.version if build.kernel_source else ""
+            if build.download:
+                version = build.download.version
+            for name in build.module_names:
+                yield sbom.kernel_module_component(name, version)
 
 
 def _copied_programs(steps: ImageSteps) -> Iterator[sbom.Component]:

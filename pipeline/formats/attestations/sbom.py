@@ -72,6 +72,16 @@ def program_component(path: str, sha256: str) -> Component:
     }
 
 
+def kernel_module_component(name: str, version: str) -> Component:
+    """Describe a kernel module that a feature compiles. An unknown version is empty."""
+    return {
+        "type": "device-driver",
+        "bom-ref": f"kernel-module:{name}",
+        "name": f"{name}.ko",
+        "version": version,
+    }
+
+
 def components_of(
     inventory: Inventory, os_id: str, os_version: str, pins: Iterable[Pin]
 ) -> list[Component]:

@@ -110,7 +110,8 @@ def _other_entries(feature: Feature) -> list[str]:
     """Return the folder's top-level entries that are neither of the format nor for people."""
     at_the_top = [name for name in feature.files if "/" not in name]
     key_files = (repository.keys.file for repository in feature.inputs.repositories)
-    read = {*FORMAT_FILES, *_linked_entries(feature), *key_files}
+    sources = (each.files.split("/")[0] for each in feature.inputs.kernel_modules if each.files)
+    read = {*FORMAT_FILES, *_linked_entries(feature), *key_files, *sources}
     return [name for name in at_the_top if name not in read and not is_for_people(name)]
 
 

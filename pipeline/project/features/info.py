@@ -2,8 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from pipeline.formats.feature_inputs import (
     Download,
     FeatureInputs,
     FeatureRepository,
+    ModuleBuild,
     PreloadedImage,
 )
 from pipeline.formats.user_file.document import Document, Place
@@ -42,6 +43,7 @@ _MEANT_TO_ACT = {
     "gpubake_modules": "Did you mean 'gpubake_modules'?",
     "components": "Did you mean 'components'?",
     "downloads": "Did you mean 'downloads'?",
+    "kernel_modules": "Did you mean 'kernel_modules'?",
     "preload": "Did you mean 'preload'?",
     "repositories": "Did you mean 'repositories'?",
     "replaces": "Did you mean 'replaces'?",
@@ -71,6 +73,7 @@ class _InfoFile(BaseModel):
     preload: Many[PreloadedImage] | None = None
     repositories: tuple[FeatureRepository, ...] | None = None
     replaces: Many[Package] | None = None
+    kernel_modules: tuple[ModuleBuild, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,11 @@ def read_info(folder: Path, known: Collection[str]) -> FeatureInfo:
     inputs = FeatureInputs(
         info.downloads or (), info.preload or (), info.repositories or (), info.replaces or ()
     )
-    raise_all(document.error(*fault) for fault in _input_faults(inputs, folder))
+    modules = info.kernel_modules or ()
+    faults = (*_input_faults(inputs, folder), *_module_faults(modules, inputs, folder))
+    raise_all(document.error(*fault) for fault in faults)
+    sources = tuple(module.download for module in modules if module.download)
+    inputs = replace(inputs, downloads=inputs.downloads + sources, kernel_modules=modules)
     includes = relations.include
     if inputs.preload and PRELOAD not in (*includes, folder.name.lower()):
         includes += (PRELOAD,)
@@ -159,6 +166,26 @@ def _input_faults(inputs: FeatureInputs, folder: Path) -> Iterator[Fault]:
     if inputs.replaces and not (inputs.repositories or inputs.debs):
         message = "`replaces` has no effect without a repository or a downloaded package"
         yield ("replaces",), message, "To leave a package out, list it in pkg.exclude."
+
+
+def _module_faults(
+    modules: Sequence[ModuleBuild], inputs: FeatureInputs, folder: Path
+) -> Iterator[Fault]:
+    """Yield the faults of kernel modules that no single entry shows."""
+    taken = {each.name for each in inputs.downloads} | {each.name for each in inputs.repositories}
+    taken |= shipped_components().components.keys()
+    for index, module in enumerate(modules):
+        place = ("kernel_modules", index)
+        if module.files:
+            files = folder / module.files
+            if not files.is_dir() or files.resolve() != folder.resolve() / module.files:
+                message = f"{display_path(files)} is not a folder"
+                yield (*place, "files"), message, "Put the files there. A link will not do."
+        if module.download:
+            if module.download.name in taken:
+                message = f"the name {module.download.name} is taken"
+                yield (*place, "download"), message, "Give this download a `name` of its own."
+            taken.add(module.download.name)
 
 
 def refuse_unusable_name(folder: Path) -> None:

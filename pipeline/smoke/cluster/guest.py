@@ -113,7 +113,7 @@ class ClusterGuest:
         """Cut the power."""
         self._running.close()
 
-    def reboot(self) -> None:
+    def reboot(self, while_off: Callable[[], None] | None = None) -> None:
         """Shut down cleanly, and start again. This returns before the guest has booted."""
         # A moment later, so that the answer gets out first.
         self.output_of("systemd-run --no-block sh -c 'sleep 1; systemctl reboot'")
@@ -121,6 +121,8 @@ class ClusterGuest:
         if self._machine.fatal_output():
             raise GuestLostError(self._machine.fatal_output())
         self.close()
+        if while_off:
+            while_off()
         self.start()
 
     def run(self, script: str, seconds: int = PATIENCE_SECONDS) -> CommandResult:

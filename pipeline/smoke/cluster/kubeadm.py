@@ -49,7 +49,8 @@ class KubeadmManager:
             user_data.ca_hashes(cluster.authority.certificate_pem.encode()),
             token=admit_kubeadm_nodes(cluster),
         )
-        return NodeSetup(HOST_NAME, user_data.for_kubeadm(target, pool.labels, pool.taints))
+        text = user_data.for_kubeadm(target, pool.labels, pool.taints, local_disks=pool.local_disks)
+        return NodeSetup(HOST_NAME, text)
 
     def tend(self, cluster: ControlPlane) -> None:
         """Do nothing: the controller manager approves such a node's certificate."""

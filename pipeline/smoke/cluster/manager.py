@@ -19,6 +19,8 @@ class TestPool:
     labels: Mapping[str, str]
     # Each has a key, a value and an effect.
     taints: Sequence[Mapping[str, str]]
+    # As with `local_disks: raid0`.
+    local_disks: bool = False
 
 
 @dataclass(frozen=True)

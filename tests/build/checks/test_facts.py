@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.build.checks.capabilities import read_capabilities
 from pipeline.build.checks.image import content_problems
 from pipeline.build.checks.installer import read_installer
 from pipeline.build.checks.linkage import read_linkage
@@ -140,3 +141,27 @@ def test_an_installers_library_is_asked_for_its_own_version(tmp_path):
     assert sorted(facts.versions.values()) == ["535.274.02", "550.163.01"]
     problems = "\n".join(facts.content_problems)
     assert all(text in problems for text in ("absolute link", "nvidia-smi is missing", "licence"))
+
+
+CAPABLE = {
+    "usr/lib/modules/6.1/modules.dep": "updates/features/efa.ko: kernel/ib_uverbs.ko.xz\n"
+    "kernel/ib_uverbs.ko.xz:\nkernel/raid0.ko.xz:\nkernel/xfs.ko.xz:\n",
+    "usr/lib/modules/6.1/modules.builtin": "kernel/drivers/nvme.ko\n",
+    "usr/bin/setup-local-disks": "",
+    "usr/sbin/mdadm": "",
+    "usr/sbin/mkfs.xfs": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("missing", "left"),
+    [
+        (None, ["efa", "local-disks"]),
+        ("usr/sbin/mdadm", ["efa"]),
+        ("usr/lib/modules/6.1/modules.builtin", ["efa"]),
+        ("usr/lib/modules/6.1/modules.dep", []),
+    ],
+)
+def test_a_capability_needs_all_its_modules_and_programs(tmp_path, missing, left):
+    write(tmp_path, {name: text for name, text in CAPABLE.items() if name != missing})
+    assert read_capabilities(Tree(tmp_path), "6.1") == left

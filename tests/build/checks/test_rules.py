@@ -108,3 +108,37 @@ def test_a_fault_fails_its_check(fault, check, detail):
     failures = pair.failures()
     assert list(failures) == [check]
     assert detail in failures[check]
+
+
+def pair_with_a_features_module():
+    """The module links to the kernel, to one of the kernel's modules, and to the driver."""
+    pair = Pair()
+    pair.own = module("own.ko", {"kmalloc": 2, "ib_register": 4, "nvUvm": 3}, licence="GPL")
+    pair.image.feature_modules = [pair.own]
+    pair.image.module_exports = {"ib_register": ExportedSymbol(crc=4, gpl_only=True)}
+    return pair
+
+
+@pytest.mark.parametrize(
+    ("fault", "detail"),
+    [
+        (lambda p: setattr(p.own, "vermagic", "6.1 SMP"), "own.ko has '6.1 SMP'"),
+        (lambda p: p.image.module_exports.clear(), "own.ko needs ib_register"),
+        (lambda p: p.own.expected_crcs.update(ib_register=9), "CRC 0x00000009 for ib_register"),
+        (lambda p: p.own.expected_crcs.update(nvUvm=9), "CRC 0x00000009 for nvUvm"),
+        (lambda p: setattr(p.own, "licence", "Acme"), "needs the GPL-only ib_register"),
+    ],
+)
+def test_a_features_module_must_fit_the_kernel_and_the_driver(fault, detail):
+    pair = pair_with_a_features_module()
+    assert pair.failures() == {}
+    fault(pair)
+    failures = pair.failures()
+    assert list(failures) == ["image-modules"]
+    assert detail in failures["image-modules"]
+
+
+def test_the_driver_cannot_link_to_the_images_modules():
+    pair = pair_with_a_features_module()
+    pair.uvm.undefined.append("ib_register")
+    assert pair.failures() == {"symbols": "nvidia-uvm.ko needs ib_register, which nothing exports"}

@@ -35,7 +35,9 @@ class EksManager:
     def node_setup(self, cluster: ControlPlane, pool: TestPool) -> NodeSetup:
         authority = cluster.authority.certificate_pem.encode()
         details = EksCluster(CLUSTER_NAME, cluster.node_endpoint, authority, network.SERVICE_CIDR)
-        self.metadata.user_data = for_eks(details, pool.labels, pool.taints)
+        self.metadata.user_data = for_eks(
+            details, pool.labels, pool.taints, local_disks=pool.local_disks
+        )
         ec2_url = f"http://{network.SERVERS_ADDRESS}:{self.ec2_port}"
         return NodeSetup(
             name=instance.PRIVATE_DNS_NAME,

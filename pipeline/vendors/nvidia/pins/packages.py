@@ -17,7 +17,9 @@ def pin_driver(
 
     Only a version that all of the driver's packages have counts.
     """
-    names = sorted({*packages.modules.values(), *packages.userspace, packages.documentation})
+    graphics = packages.graphics if row.graphics else ()
+    own = (*packages.modules.values(), *packages.userspace, packages.documentation)
+    names = sorted({*own, *graphics})
     available = {name: index.upstream_versions(name) for name in names}
     if absent := [name for name in names if not available[name]]:
         raise InputError(
@@ -33,4 +35,7 @@ def pin_driver(
         )
     version = max(allowed, key=Version)
     pins = index.pin_exactly([f"{name}={available[name][version]}" for name in names])
+    if row.graphics and packages.graphics_icds:
+        # Debian has one package of each ICD file, for all its branches.
+        pins += index.pin_exactly(packages.graphics_icds)
     return version, {pin.name: pin for pin in pins}
