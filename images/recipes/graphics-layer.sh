@@ -9,7 +9,9 @@ if [ -f /in/runfile.tar ]; then
 else
     # Debian keeps the libraries in per-branch folders that only its alternatives system links to.
     unpack "$from" /in/packages/*.deb
-    find "$from/$libraries" ! -type d -name 'lib*.so*' -exec mv -t "$root/$libraries" {} +
+    # The Vulkan producer of branch 535 is for Wayland, and links to a loader that is not here.
+    find "$from/$libraries" ! -type d -name 'lib*.so*' ! -name 'libnvidia-vulkan-producer.*' \
+        -exec mv -t "$root/$libraries" {} +
     for file in "$from"/usr/share/{glvnd,vulkan}/*/*.json; do
         install -D --mode=644 "$file" "$root${file#"$from"}"
     done
