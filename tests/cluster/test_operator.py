@@ -332,6 +332,5 @@ def test_a_pools_module_settings_reach_its_installer(site, per_pool):
         "/drivers/nvidia.conf": "NVreg_EnableGpuFirmware=0\n",
         "/drivers/nvidia-uvm.conf": "uvm_disable_hmm=1\n",
     }
-    assert "/drivers/" not in str(
-        site.installer_of("plain")["spec"]["containers"][0]["volumeMounts"]
-    )
+    (plain,) = site.installer_of("plain")["spec"]["containers"]
+    assert not files.keys() & {mount["mountPath"] for mount in plain["volumeMounts"]}
