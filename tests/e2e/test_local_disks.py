@@ -14,7 +14,11 @@ from tests.support.local_disks import MOVED, QEMU_IS_LOCAL, LocalDisks, serials_
 
 pytestmark = [pytest.mark.full, pytest.mark.vm]
 
-ONE, TWO, DATA = (f"/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_{name}" for name in LocalDisks.NAMES)
+# By serial number. The links in /dev/disk/by-id have the model in them, which some tests change.
+ONE, TWO = (
+    f"/dev/$(grep -lw {serial} /sys/block/nvme*/device/serial | cut -d / -f 4)"
+    for serial in ("one", "two")
+)
 EC2_DISK = "Amazon EC2 NVMe Instance Storage"
 SHUT_DOWN = """
     systemctl stop containerd gpubake-local-disks-save.path gpubake-local-disks
@@ -27,12 +31,13 @@ BOOT = "systemctl start gpubake-local-disks"
 
 def erase(*disks):
     """The start holds the array's metadata and the file system's."""
-    return "".join(f"blkdiscard -qfz -l 4M {disk} 2>/dev/null\n" for disk in disks)
+    commands = (f"udevadm settle; blkdiscard -qfz -l 4M {disk} || exit\n" for disk in disks)
+    return "".join(commands)
 
 
 def with_model(disk, model):
     """Return a script that shows another model in /sys, padded as NVMe pads it."""
-    name = f"$(basename $(realpath {disk}))"
+    name = f"$(basename {disk})"
     return f"""
         printf '%-40s\\n' '{model}' >/run/model-{name}
         mount --bind /run/model-{name} /sys/block/{name}/device/model
