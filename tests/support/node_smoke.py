@@ -1,6 +1,6 @@
 """A made-up build, and what the Job of `smoke --on node` prints on a node that runs it.
 
-The events have the form that tests/e2e/test_gpu_node.py gets from a real node.
+The events follow `pipeline.node.smoke.on_node`. tests/e2e/test_gpu_node.py runs that on a node.
 """
 
 import json
