@@ -15,7 +15,6 @@ import yaml
 from pipeline.errors import InputError
 from pipeline.formats.oci_repository import mirrored
 from pipeline.host.user_files import read_bytes
-from pipeline.pools.exporters.files import Object
 from pipeline.pools.node_hardware import LoadedPoolsFile
 
 _MAX_UNPACKED_BYTES = 64 << 20
@@ -33,7 +32,7 @@ class ChartImages:
     # As the chart names them.
     images: Sequence[str]
     # What to add to the chart's values. Empty with no mirror.
-    values: Object
+    values: dict[str, Any]
 
 
 def chart_images(pools_file: LoadedPoolsFile, key: str, parts: Sequence[str]) -> ChartImages | None:
@@ -49,7 +48,7 @@ def chart_images(pools_file: LoadedPoolsFile, key: str, parts: Sequence[str]) ->
             raise pools_file.error(("mirror",), message, hint)
         return None
     images = set()
-    values: Object = {}
+    values: dict[str, Any] = {}
     try:
         charts = _charts_in(read_bytes(pools_file.path.parent / name))
         if charts[""]["name"] != _NAMES[key]:
@@ -81,9 +80,9 @@ def full_name(image: str) -> str:
     return image if "." in host or ":" in host or host == "localhost" else f"docker.io/{image}"
 
 
-def _charts_in(archive: bytes) -> dict[str, Object]:
+def _charts_in(archive: bytes) -> dict[str, dict[str, Any]]:
     """Return the Chart.yaml of the chart, under "", and of each subchart, with their `values`."""
-    charts: dict[str, Object] = {}
+    charts: dict[str, dict[str, Any]] = {}
     for (*folder, file_name), content in _small_files(archive):
         if len(folder) == 1 or (folder[1:2] == ["charts"] and not folder[3:]):
             # Every scalar is text, so that the version 1.10 stays as it is.
@@ -105,7 +104,7 @@ def _small_files(archive: bytes) -> Iterator[tuple[list[str], bytes]]:
                 yield path, file.read()
 
 
-def _image_at(charts: dict[str, Object], path: list[str]) -> tuple[str, str]:
+def _image_at(charts: dict[str, dict[str, Any]], path: list[str]) -> tuple[str, str]:
     """Return the `repository` at a place in the values, and the whole name of its image."""
     chart = charts[""]
     if path[0] in charts:

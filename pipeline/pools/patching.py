@@ -5,7 +5,6 @@ from typing import Any
 from pipeline.errors import raise_all
 from pipeline.formats.pools import Pool
 from pipeline.formats.settings.patch import PROTECTED
-from pipeline.pools.exporters.files import Object, merged_values
 from pipeline.pools.node_hardware import LoadedPoolsFile
 
 # Other objects refer to an object by these.
@@ -22,14 +21,14 @@ _IF_WRITTEN = (
 
 
 def patched(
-    pools_file: LoadedPoolsFile, pool: Pool, consumer: str, kind: str, content: Object
-) -> Object:
+    pools_file: LoadedPoolsFile, pool: Pool, consumer: str, kind: str, content: dict[str, Any]
+) -> dict[str, Any]:
     """Return the object with the pool's patch for it. Raises if that touches a protected field."""
     if not (patch := pool.patch.get(consumer, {}).get(kind)):
         return content
     protected = {**_IDENTITY, **PROTECTED[consumer][kind]}
     protected |= {path: None for path in _IF_WRITTEN if _values_at(content, path)}
-    result: Object = merged_values(content, patch)
+    result: dict[str, Any] = merged_values(content, patch)
     raise_all(
         pools_file.pool_error(
             pool,
@@ -48,10 +47,23 @@ def patched(
     return result
 
 
-def _values_at(content: Object, path: str) -> list[Any]:
+def _values_at(content: dict[str, Any], path: str) -> list[Any]:
     """Return the field under each spelling, since some of Go's decoders ignore letter case."""
     found: list[Any] = [content]
     for name in path.lower().split("."):
         mappings = [value for value in found if isinstance(value, dict)]
         found = [value for each in mappings for key, value in each.items() if key.lower() == name]
     return found
+
+
+def merged_values(values: Any, more: Any) -> Any:
+    """Merge as Helm does with values, and as a JSON merge patch does: None removes a key."""
+    if not isinstance(more, dict):
+        return more
+    result = dict(values) if isinstance(values, dict) else {}
+    for key, value in more.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged_values(result.get(key), value)
+    return result

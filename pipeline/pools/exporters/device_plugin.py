@@ -8,9 +8,9 @@ from pipeline.pools.exporters.files import (
     ConsumerFiles,
     Object,
     kubernetes_object,
-    merged_values,
     yaml_file,
 )
+from pipeline.pools.patching import merged_values
 
 _HANDLER = "nvidia"
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 from pipeline.pools import air_gap, labels
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.exporters.files import ConsumerFiles, Object, merged_values, yaml_file
+from pipeline.pools.exporters.files import ConsumerFiles, Object, yaml_file
+from pipeline.pools.patching import merged_values
 
 
 @dataclass(frozen=True)

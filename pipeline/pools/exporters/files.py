@@ -68,16 +68,3 @@ def kubernetes_object(
     place = {"namespace": namespace} if namespace else {}
     metadata = {"name": name, **place, "labels": {**MANAGED, **(labels or {})}}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
-
-
-def merged_values(values: Any, more: Any) -> Any:
-    """Merge as Helm does with values, and as a JSON merge patch does: None removes a key."""
-    if not isinstance(more, dict):
-        return more
-    result = dict(values) if isinstance(values, dict) else {}
-    for key, value in more.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merged_values(result.get(key), value)
-    return result

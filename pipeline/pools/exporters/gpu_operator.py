@@ -18,10 +18,9 @@ from pipeline.pools.exporters.files import (
     ConsumerFiles,
     Object,
     kubernetes_object,
-    merged_values,
     yaml_file,
 )
-from pipeline.pools.patching import patched
+from pipeline.pools.patching import merged_values, patched
 from pipeline.resolve.caveats import driver_root_caveat
 from pipeline.resolve.fit import unlisted_gpus
 
