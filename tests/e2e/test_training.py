@@ -71,8 +71,9 @@ def test_efa_loads_and_udev_would_find_it_for_a_card(cluster):
 def test_the_nodes_data_is_on_the_array(cluster):
     for folder in MOVED:
         assert serials_under(cluster.guest, folder) == ["one", "two"]
-    kibibytes = int(cluster.node()["status"]["capacity"]["ephemeral-storage"].removesuffix("Ki"))
-    assert SIZE < kibibytes * 1024 <= 2 * SIZE
+    capacity = cluster.node()["status"]["capacity"]["ephemeral-storage"]
+    unit = {"Ki": 1 << 10, "Mi": 1 << 20, "Gi": 1 << 30}[capacity[-2:]]
+    assert SIZE < int(capacity[:-2]) * unit <= 2 * SIZE
 
 
 def test_a_pod_has_the_limits_that_training_needs(cluster, workload):
