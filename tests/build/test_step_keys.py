@@ -7,7 +7,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
@@ -16,6 +16,8 @@ from pipeline.build.installer import InstallerSpec
 from pipeline.build.published import PublishedArtifacts
 from pipeline.build.secure_boot.steps import Signer
 from pipeline.errors import BuildError
+from pipeline.extension.gpus.operator_bundle import OperatorBundle
+from pipeline.extension.packaging.image import image_step as extension_step
 from pipeline.formats.architecture import Architecture
 from pipeline.formats.digests import Blob, sha256_of_bytes
 from pipeline.formats.lock import RUNFILE, Pin
@@ -119,6 +121,9 @@ def all_steps(here):
         )
         toolkit = next(iter(lock.toolkits.values())).model_copy(update={"packages": tools})
         signer = Signer(certificate, None)
+        with_extension = SimpleNamespace(
+            tools=dict.fromkeys(("amd64", "extension/amd64"), lock.tools["amd64"])
+        )
         return [
             *steps,
             source_step(from_runfile, "open", tools),
@@ -127,6 +132,7 @@ def all_steps(here):
             toolkit_step("1.20.2", "debian-13", toolkit, tools),
             signer.disk_step(steps[0], architectures.architecture_of("amd64"), tools),
             signer.modules_step(steps[0]),
+            extension_step(with_extension, OperatorBundle(version="1", policy={}, objects=())),
         ]
 
     return make

@@ -12,7 +12,7 @@ from pipeline.extension.gpus.operator_bundle import OperatorBundle
 from pipeline.formats import oci
 from pipeline.formats.digests import Blob, canonical_json, sha256_of_bytes
 from pipeline.formats.lock import Lock, Pins
-from pipeline.formats.user_file.fields import DEFAULT_ARCH
+from pipeline.formats.user_file.fields import DEFAULT_ARCH, debian_arch_name
 from pipeline.host import process, shipped
 from pipeline.host.files import sha256_of_file
 from pipeline.steps.step import Step, StepRun
@@ -58,7 +58,7 @@ def image_step(lock: Lock, bundle: OperatorBundle) -> Step:
         pins=packages,
         recipes=("extension.sh",),
         variables={"USER_ID": str(_USER_ID), "PYTHON_PATH": _PYTHON_PATH},
-        uses=(oci.image_config, canonical_json),
+        uses=(oci.image_config, canonical_json, debian_arch_name),
     )
 
 
