@@ -253,7 +253,8 @@ def test_doctor_offers_the_runner_where_there_is_no_apt(gpubake, monkeypatch):
 def launch(here):
     """The launcher on a bare host whose Python is set up. Returns what it said."""
     said = '#!/bin/sh\necho "${0##*/} $*" >&2\n'
-    write(here, {"requirements/run.txt": "", ".venv/installed-run.txt": ""})
+    for name in ("run", "dev"):
+        write(here, {f"requirements/{name}.txt": "", f".venv/installed-{name}.txt": ""})
     write(here, {".venv/bin/python": said, "apt/apt-get": said, "bin/id": "#!/bin/sh\necho 0\n"})
     for name in (".venv/bin/python", "apt/apt-get", "bin/id"):
         (here / name).chmod(0o755)
