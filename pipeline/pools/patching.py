@@ -40,7 +40,7 @@ def patched(
         if _values_at(result, path) != _values_at(content, path)
     )
     own_labels = content.get("metadata", {}).get("labels", {})
-    labels = next(iter(_values_at(result, "metadata.labels")), {})
+    labels: Any = next(iter(_values_at(result, "metadata.labels")), {})
     if not isinstance(labels, dict) or not own_labels.items() <= labels.items():
         message = f"its patch changes a label of the {kind}, which gpubake has chosen to fit"
         raise pools_file.pool_error(pool, "patch", message, "Only add labels.")
