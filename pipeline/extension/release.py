@@ -39,7 +39,7 @@ _MAX_KEPT_BYTES = 1000 << 10
 _log = logging.getLogger(__name__)
 
 
-class Release:
+class VerifiedRelease:
     """A verified manifest. It remembers its answers, since most Shoots ask the same."""
 
     def __init__(self, manifest: Manifest, registry: str | None) -> None:
@@ -67,7 +67,7 @@ class Release:
 class StoreView:
     """What is known of the store at one moment."""
 
-    release: Release | None = None
+    release: VerifiedRelease | None = None
     # When the store last served that release.
     confirmed: datetime | None = None
     # Why the last reading failed, if it did.
@@ -107,7 +107,9 @@ class ReleaseKeeper:
                 envelope = zstandard.decompress(data["manifest"])
                 name = str(self._address)
                 payload = verify_envelope(name, envelope, layout.PAYLOAD_TYPE, self._settings.keys)
-                release = Release(parse_manifest(name, payload), self._settings.file.registry)
+                release = VerifiedRelease(
+                    parse_manifest(name, payload), self._settings.file.registry
+                )
                 self._use(release, envelope, datetime.fromisoformat(record["confirmed"]))
         except (GpubakeError, ValueError, KeyError, zstandard.ZstdError) as error:
             _log.warning("the manifest in %s is of no use: %s", self._address, error)
@@ -143,7 +145,7 @@ class ReleaseKeeper:
                     f"{KEPT_SECRET} and restart the extension.",
                 )
             require_mirror_registry(loaded, self._settings.file.registry or "")
-            release = Release(loaded.manifest, self._settings.file.registry)
+            release = VerifiedRelease(loaded.manifest, self._settings.file.registry)
         # Before it is used, so that no later process goes back behind what a Shoot has got.
         if is_new or now - self._saved_at > _SAVE_INTERVAL:
             self._save(loaded.manifest, loaded.envelope, now)
@@ -158,7 +160,7 @@ class ReleaseKeeper:
         self._loaded = find_manifest(self._settings.store, self._settings.keys)
         return self._loaded
 
-    def _use(self, release: Release, envelope: bytes, confirmed: datetime) -> None:
+    def _use(self, release: VerifiedRelease, envelope: bytes, confirmed: datetime) -> None:
         if release is not self.view.release:
             _log.info("using the manifest with serial %s", release.manifest.serial)
         self._envelope = envelope

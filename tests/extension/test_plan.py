@@ -8,10 +8,10 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.extension.gpus.condition import condition_for
 from pipeline.extension.gpus.plan import make_plan, problems_of
-from pipeline.extension.gpus.problem import Problem, Reason
+from pipeline.extension.gpus.problem import Reason, ShootProblem
 from pipeline.extension.gpus.request import asked_state
 from pipeline.extension.gpus.state import ShootState
-from pipeline.extension.release import Release
+from pipeline.extension.release import VerifiedRelease
 from pipeline.extension.shoot import Shoot
 from pipeline.formats.extension.settings import ExtensionSettings
 from tests.support import clusters, fleets, shoots
@@ -47,7 +47,7 @@ class Reconciled:
         # Through JSON, as between two real ones.
         kept = json.loads(json.dumps(before.state.to_json())) if before else {}
         asked = asked_state(ShootState.of({"status": {"state": kept}}), config, shoot, running)
-        self.plan = make_plan(asked, shoot, Release(manifest, None), LANDSCAPE, changes)
+        self.plan = make_plan(asked, shoot, VerifiedRelease(manifest, None), LANDSCAPE, changes)
         self.state = self.plan.state
         self.drivers = {pool: driver.version for pool, driver in self.state.drivers.items()}
         problems = problems_of(self.plan, shoot, running, NOW)
@@ -222,7 +222,7 @@ def test_a_label_of_sharing_that_no_setting_calls_for_is_reported(label, value, 
 
 
 def test_a_resource_manager_that_stays_silent_becomes_a_failure():
-    silent = [Problem(Reason.PROGRESSING, "No report yet.")]
+    silent = [ShootProblem(Reason.PROGRESSING, "No report yet.")]
     fresh = condition_for(silent, {}, {})
     assert condition_for(silent, {}, fresh)["status"] == "Progressing"
     stuck = condition_for(silent, {}, fresh | {"lastTransitionTime": "2020-01-01T00:00:00Z"})

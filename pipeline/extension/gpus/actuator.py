@@ -9,8 +9,8 @@ from pipeline.extension.gpus.condition import CONDITION, condition_for
 from pipeline.extension.gpus.managed_resources import OPERATOR, OTHER_VENDORS, ManagedResource
 from pipeline.extension.gpus.objects import shoot_objects, vendor_objects
 from pipeline.extension.gpus.operator_bundle import OperatorBundle, as_documents
-from pipeline.extension.gpus.plan import Changes, Plan, make_plan, problems_of
-from pipeline.extension.gpus.problem import Problem, Reason, in_sentences
+from pipeline.extension.gpus.plan import Changes, ShootPlan, make_plan, problems_of
+from pipeline.extension.gpus.problem import Reason, ShootProblem, in_sentences
 from pipeline.extension.gpus.request import asked_state
 from pipeline.extension.gpus.state import ShootState
 from pipeline.extension.release import ReleaseKeeper, StoreView
@@ -84,7 +84,7 @@ class GpuActuator:
                 plan = make_plan(state, shoot, view.release, self._landscape, "never")
             except InputError as error:
                 # The manifest's tables have changed since these settings were accepted.
-                problems.append(Problem(Reason.UNSUPPORTED, in_sentences(error)))
+                problems.append(ShootProblem(Reason.UNSUPPORTED, in_sentences(error)))
             else:
                 state, more = self._follow_up(content, shoot, plan, now)
                 problems += more
@@ -102,8 +102,8 @@ class GpuActuator:
         self._count(address, None)
 
     def _follow_up(
-        self, content: Object, shoot: Shoot, plan: Plan, now: datetime
-    ) -> tuple[ShootState, list[Problem]]:
+        self, content: Object, shoot: Shoot, plan: ShootPlan, now: datetime
+    ) -> tuple[ShootState, list[ShootProblem]]:
         """Deploy what had to wait for a manifest. Return the state and the problems."""
         namespace = content["metadata"]["namespace"]
         state = ShootState.of(content)
@@ -125,10 +125,10 @@ class GpuActuator:
                 "The extension had no manifest at the Shoot's last reconcile, so changes to the "
                 "pools and their settings may not be applied. Reconcile the Shoot."
             )
-            problems.append(Problem(Reason.NOT_APPLIED, text))
+            problems.append(ShootProblem(Reason.NOT_APPLIED, text))
         for pool in waiting:
             text = f"Pool {pool}: it has no driver, and one fits by now. Reconcile the Shoot."
-            problems.append(Problem(Reason.NO_DRIVER, text))
+            problems.append(ShootProblem(Reason.NO_DRIVER, text))
         # Its resource manager sleeps too.
         if not shoot.is_hibernated:
             is_in_use = {OPERATOR: state.drivers, OTHER_VENDORS: plan.config.objects}
@@ -136,7 +136,7 @@ class GpuActuator:
                 problems += ManagedResource(self._client, namespace, name).problems()
         return state, problems
 
-    def _deploy(self, namespace: str, plan: Plan, shoot: Shoot) -> ShootState:
+    def _deploy(self, namespace: str, plan: ShootPlan, shoot: Shoot) -> ShootState:
         files = {}
         if plan.state.drivers:
             files[OPERATOR] = {
@@ -171,21 +171,21 @@ class GpuActuator:
                 metrics.SHOOTS.labels(reason).inc()
 
 
-def _store_problems(view: StoreView, now: datetime) -> list[Problem]:
+def _store_problems(view: StoreView, now: datetime) -> list[ShootProblem]:
     # The fault itself may name the landscape's insides, so it is for the log alone.
     advice = "The landscape's operator finds the cause in the extension's log."
     if not view.release:
         text = "The extension has no verified manifest, so it changes nothing in the shoot."
-        return [Problem(Reason.NO_MANIFEST, f"{text} {advice}")]
+        return [ShootProblem(Reason.NO_MANIFEST, f"{text} {advice}")]
     if view.is_stale(now):
         text = (
             f"The store was last read at {time_text(view.confirmed)}, so a withdrawal is not seen."
         )
-        return [Problem(Reason.STALE_MANIFEST, f"{text} {advice}")]
+        return [ShootProblem(Reason.STALE_MANIFEST, f"{text} {advice}")]
     return []
 
 
-def _provider_status(plan: Plan, state: ShootState) -> Object:
+def _provider_status(plan: ShootPlan, state: ShootState) -> Object:
     pools = [
         resolver.describe(state.drivers[name])
         for name, resolver in plan.resolvers.items()

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from pipeline.extension.contract import CONFIGURATION_PROBLEM, MAX_MESSAGE_LENGTH
-from pipeline.extension.gpus.problem import Problem, Reason
+from pipeline.extension.gpus.problem import Reason, ShootProblem
 from pipeline.extension.gpus.state import PoolDriver
 from pipeline.extension.runtime.client import Object, time_text
 
@@ -22,7 +22,7 @@ _FOR_THE_OWNER = (Reason.NO_DRIVER, Reason.WITHDRAWN, Reason.UNSUPPORTED, Reason
 
 
 def condition_for(
-    problems: Sequence[Problem], drivers: Mapping[str, PoolDriver], before: Object
+    problems: Sequence[ShootProblem], drivers: Mapping[str, PoolDriver], before: Object
 ) -> Object:
     """Return the condition. It is `before` itself if it would say the same."""
     if problems:

@@ -7,9 +7,9 @@ from pipeline.errors import GpubakeError
 from pipeline.extension.gpus.hardware import GpuPool
 from pipeline.extension.gpus.images import NodeSystem, identify
 from pipeline.extension.gpus.maintenance import ComingUpdate
-from pipeline.extension.gpus.problem import PoolError, Problem, Reason, in_sentences
+from pipeline.extension.gpus.problem import PoolError, Reason, ShootProblem, in_sentences
 from pipeline.extension.gpus.state import PoolDriver
-from pipeline.extension.release import Release
+from pipeline.extension.release import VerifiedRelease
 from pipeline.extension.shoot import MachineImage
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Channel
@@ -35,7 +35,7 @@ class PoolResolver:
     """Answers for one pool, from one manifest."""
 
     pool: GpuPool
-    release: Release
+    release: VerifiedRelease
     channel: Channel
     own_names: Sequence[str]
     provider: str
@@ -101,7 +101,7 @@ class PoolResolver:
             runs_cuda_test=can_run_cuda_test(best, self.pool.node, self.release.hardware),
         )
 
-    def problems(self, driver: PoolDriver) -> Iterator[Problem]:
+    def problems(self, driver: PoolDriver) -> Iterator[ShootProblem]:
         """Yield what is wrong with the driver that the pool has."""
         image = self.pool.worker.image
         subject = f"Pool {self.pool.name}: driver {driver.version}"
@@ -109,26 +109,26 @@ class PoolResolver:
         if built and (withdrawal := built.pair.withdrawal):
             successor = f"; its successor is {withdrawal.successor}" if withdrawal.successor else ""
             text = f"{subject} on {image} is withdrawn: {withdrawal.reason}{successor}."
-            yield Problem(Reason.WITHDRAWN, f"{text} {self._way_out()}")
+            yield ShootProblem(Reason.WITHDRAWN, f"{text} {self._way_out()}")
         elif not built:
             text = f"{subject} does not serve {image}, or is not what the pool asks for."
-            yield Problem(Reason.NO_DRIVER, f"{text} {self._way_out()}")
+            yield ShootProblem(Reason.NO_DRIVER, f"{text} {self._way_out()}")
         elif not built.is_in(self.channel):
             text = f"{subject} on {image} is only in the {built.pair.channel} channel."
-            yield Problem(Reason.UNSUPPORTED, f"{text} {self._way_out()}")
+            yield ShootProblem(Reason.UNSUPPORTED, f"{text} {self._way_out()}")
         if built and built.image:
             kubernetes = self.pool.worker.kubernetes
             judgement = self.release.hardware.kubernetes.judge(built.image, kubernetes)
             if judgement.answer == "no":
-                yield Problem(
+                yield ShootProblem(
                     Reason.UNSUPPORTED,
                     f"Pool {self.pool.name}: {image} does not serve Kubernetes {kubernetes}: "
                     f"{judgement.reason}. Give the pool a newer image.",
                 )
 
-    def older_node_problems(self, driver: PoolDriver, older: OlderNodes) -> list[Problem]:
+    def older_node_problems(self, driver: PoolDriver, older: OlderNodes) -> list[ShootProblem]:
         return [
-            Problem(
+            ShootProblem(
                 Reason.NO_DRIVER,
                 f"Pool {self.pool.name}: driver {driver.version} {gap}. They may lose their GPUs "
                 "before Gardener replaces them. Let the roll finish.",
@@ -138,7 +138,7 @@ class PoolResolver:
 
     def update_problems(
         self, update: ComingUpdate, images: Sequence[MachineImage]
-    ) -> list[Problem]:
+    ) -> list[ShootProblem]:
         """Return a problem if the pool could have no driver after Gardener's maintenance."""
         when = f"after {update.expiry:%Y-%m-%d}" if update.expiry else "in its next window"
         for image in images:
@@ -147,7 +147,7 @@ class PoolResolver:
             except GpubakeError as error:
                 verb = "may" if len(images) > 1 else "will"
                 text = f"Pool {self.pool.name}: maintenance {verb} move it to {image} {when}, and"
-                return [Problem(Reason.MAINTENANCE, f"{text} {in_sentences(error)}")]
+                return [ShootProblem(Reason.MAINTENANCE, f"{text} {in_sentences(error)}")]
         return []
 
     def describe(self, driver: PoolDriver) -> dict[str, object]:

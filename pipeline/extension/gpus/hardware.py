@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from pipeline.errors import InputError, raise_all
-from pipeline.extension.gpus.problem import Problem, Reason
+from pipeline.extension.gpus.problem import Reason, ShootProblem
 from pipeline.extension.shoot import WorkerPool
 from pipeline.formats import mig
 from pipeline.formats.extension.provider_config import GpuConfig, PoolConfig, field_error
@@ -49,7 +49,7 @@ class GpuPools:
     pools: Sequence[GpuPool]
     strategy: MigStrategy
     # About the pools with GPUs that are not among them.
-    problems: Sequence[Problem]
+    problems: Sequence[ShootProblem]
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def find_gpu_pools(
                 f"Pool {worker.name}: gpubake does not know the GPUs of {worker.machine}. Give "
                 "the pool `gpu` and `gpus` in the extension's providerConfig, or `managed: false`."
             )
-            problems.append(Problem(Reason.NO_DRIVER, text))
+            problems.append(ShootProblem(Reason.NO_DRIVER, text))
 
     nodes, strategy = node_hardware_of(_as_pools_file(served, config), hardware)
     pools = [
@@ -123,13 +123,13 @@ def _label_conflicts(pool: GpuPool, config: GpuConfig) -> Iterator[InputError]:
             )
 
 
-def _leftover_labels(pool: GpuPool) -> Iterator[Problem]:
+def _leftover_labels(pool: GpuPool) -> Iterator[ShootProblem]:
     """Such a label names a configuration that the shoot lacks, or one of another pool's."""
     needed = labels.sharing_labels(pool.node)
     for label, neutral in _NO_SHARING.items():
         value = pool.worker.labels.get(label, neutral)
         if label not in needed and value != neutral:
-            yield Problem(
+            yield ShootProblem(
                 Reason.UNSUPPORTED,
                 f"Pool {pool.name}: the worker pool has the label {label}={value}, and no "
                 f"`{_SETTING_OF[label]}` in the extension's providerConfig. Its nodes may offer no "
@@ -137,9 +137,9 @@ def _leftover_labels(pool: GpuPool) -> Iterator[Problem]:
             )
 
 
-def _self_picking_problems(workers: Sequence[WorkerPool]) -> list[Problem]:
+def _self_picking_problems(workers: Sequence[WorkerPool]) -> list[ShootProblem]:
     return [
-        Problem(
+        ShootProblem(
             Reason.UNSUPPORTED,
             f"Pool {worker.name}: its nodes pick their own driver, and the GPU Operator of the "
             "other pools would act on them too. Set `pickDriver` for all GPU pools, or for none.",

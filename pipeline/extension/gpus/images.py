@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from pipeline.extension.gpus.problem import PoolError
-from pipeline.extension.release import Release
+from pipeline.extension.release import VerifiedRelease
 from pipeline.extension.shoot import MachineImage
 from pipeline.formats.built_pairs import BuiltPair, images_of
 from pipeline.formats.naming import GARDEN_LINUX, GARDEN_LINUX_TAG
@@ -26,7 +26,7 @@ class NodeSystem:
 
 def identify(
     image: MachineImage,
-    release: Release,
+    release: VerifiedRelease,
     *,
     own_names: Collection[str],
     flavor: str | None,
@@ -67,7 +67,7 @@ def identify(
     return NodeSystem(image.version, flavors[0], is_stock=False)
 
 
-def _stock_versions(version: str, release: Release) -> set[str]:
+def _stock_versions(version: str, release: VerifiedRelease) -> set[str]:
     return {
         built.pair.os_version
         for built in release.pairs

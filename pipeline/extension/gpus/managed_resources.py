@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pipeline.extension.contract import NotYetError
 from pipeline.extension.gpus.operator_bundle import NO_CLEANUP
-from pipeline.extension.gpus.problem import Problem, Reason
+from pipeline.extension.gpus.problem import Reason, ShootProblem
 from pipeline.extension.runtime.client import MANAGED_RESOURCE, SECRET, Address, SeedClient
 from pipeline.extension.shoot import entry_with, field_of
 from pipeline.pools.exporters.files import kubernetes_object
@@ -62,20 +62,20 @@ class ManagedResource:
         self._client.delete(Address(SECRET, self._namespace, self._name))
         return not present
 
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[ShootProblem]:
         """Return what the resource manager reports. Silence is not taken for health."""
         content = self._client.get(self._address)
         if not content:
             text = f"The ManagedResource {self._name} is gone. Reconcile the Shoot."
-            return [Problem(Reason.NOT_APPLIED, text)]
+            return [ShootProblem(Reason.NOT_APPLIED, text)]
         status = content.get("status", {})
         is_current = status.get("observedGeneration") == field_of(content, "metadata", "generation")
         reasons = {"ResourcesApplied": Reason.NOT_APPLIED, "ResourcesHealthy": Reason.UNHEALTHY}
         for name, reason in reasons.items():
             condition = entry_with(status.get("conditions"), "type", name)
             if condition.get("status") == "False":
-                return [Problem(reason, f"{self._name}: {condition.get('message')}")]
+                return [ShootProblem(reason, f"{self._name}: {condition.get('message')}")]
             if condition.get("status") != "True" or not is_current:
                 text = f"The shoot's resource manager has not reported on {self._name} yet."
-                return [Problem(Reason.PROGRESSING, text)]
+                return [ShootProblem(Reason.PROGRESSING, text)]
         return []

@@ -3,7 +3,7 @@
 import copy
 
 from pipeline.extension.gpus.operator_bundle import OPERAND_LABELS, TOLERATE_ALL, OperatorBundle
-from pipeline.extension.gpus.plan import Plan
+from pipeline.extension.gpus.plan import ShootPlan
 from pipeline.extension.gpus.state import PoolDriver
 from pipeline.extension.runtime.client import Object
 from pipeline.formats.digests import digest_of
@@ -24,7 +24,7 @@ _WRITE_LABELS = (
 )
 
 
-def shoot_objects(plan: Plan, bundle: OperatorBundle) -> list[Object]:
+def shoot_objects(plan: ShootPlan, bundle: OperatorBundle) -> list[Object]:
     objects = _policy_and_configs(plan, bundle)
     if plan.state.is_stock:
         objects.append(garden_linux.version_rule())
@@ -36,7 +36,7 @@ def shoot_objects(plan: Plan, bundle: OperatorBundle) -> list[Object]:
     return objects
 
 
-def vendor_objects(plan: Plan) -> list[Object]:
+def vendor_objects(plan: ShootPlan) -> list[Object]:
     """Return the other vendors' objects, with a limit on the wait for their deletion.
 
     If the vendor's operator is gone, their finalizers stay, and would block the Shoot's deletion.
@@ -48,7 +48,7 @@ def vendor_objects(plan: Plan) -> list[Object]:
     return objects
 
 
-def _policy_and_configs(plan: Plan, bundle: OperatorBundle) -> list[Object]:
+def _policy_and_configs(plan: ShootPlan, bundle: OperatorBundle) -> list[Object]:
     """Do with the pools' Helm values what the chart would."""
     values = operator_values.for_pools(
         [pool.node for pool in plan.gpu_pools.pools],

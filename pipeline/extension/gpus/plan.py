@@ -9,10 +9,10 @@ from pipeline.errors import GpubakeError
 from pipeline.extension.gpus.drivers import OlderNodes, PoolResolver
 from pipeline.extension.gpus.hardware import GpuPools, find_gpu_pools
 from pipeline.extension.gpus.maintenance import coming_update
-from pipeline.extension.gpus.problem import PoolError, Problem, Reason, in_sentences
+from pipeline.extension.gpus.problem import PoolError, Reason, ShootProblem, in_sentences
 from pipeline.extension.gpus.request import has_rolled
 from pipeline.extension.gpus.state import PoolDriver, ShootState
-from pipeline.extension.release import Release
+from pipeline.extension.release import VerifiedRelease
 from pipeline.extension.runtime.client import Object
 from pipeline.extension.shoot import Shoot, entry_with
 from pipeline.formats.extension.provider_config import GpuConfig, parse_gpu_config
@@ -24,7 +24,7 @@ Changes = Literal["never", "if-needed", "if-better"]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ShootPlan:
     """A Shoot's new state, and what it was made from."""
 
     state: ShootState
@@ -38,10 +38,10 @@ class Plan:
 def make_plan(
     state: ShootState,
     shoot: Shoot,
-    release: Release,
+    release: VerifiedRelease,
     landscape: ExtensionSettings,
     changes: Changes,
-) -> Plan:
+) -> ShootPlan:
     """Raises `InputError` for bad settings. A pool that nothing fits keeps what it has."""
     config = parse_gpu_config(state.config)
     gpu_pools = find_gpu_pools(state.pools, config, release.hardware)
@@ -81,17 +81,19 @@ def make_plan(
         "is_stock": is_stock,
         "manifest_time": state.manifest_time if drivers == state.drivers else time,
     }
-    return Plan(state.model_copy(update=update), config, gpu_pools, resolvers, refusals)
+    return ShootPlan(state.model_copy(update=update), config, gpu_pools, resolvers, refusals)
 
 
-def problems_of(plan: Plan, shoot: Shoot, machines: Object | None, now: datetime) -> list[Problem]:
+def problems_of(
+    plan: ShootPlan, shoot: Shoot, machines: Object | None, now: datetime
+) -> list[ShootProblem]:
     """Return what is wrong with the pools, or will be after Gardener's maintenance."""
     problems = list(plan.gpu_pools.problems)
     for name, resolver in plan.resolvers.items():
         driver = plan.state.drivers.get(name)
         refusal = plan.refusals.get(name)
         if refusal and (not driver or isinstance(refusal, PoolError)):
-            problems.append(Problem(Reason.NO_DRIVER, f"Pool {name}: {in_sentences(refusal)}"))
+            problems.append(ShootProblem(Reason.NO_DRIVER, f"Pool {name}: {in_sentences(refusal)}"))
             continue
         assert driver, "a pool has a driver or a refusal"
         problems += resolver.problems(driver)

@@ -22,7 +22,7 @@ class Reason(Enum):
 
 
 @dataclass(frozen=True)
-class Problem:
+class ShootProblem:
     reason: Reason
     # What is wrong, and then what to do.
     text: str
