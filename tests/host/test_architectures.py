@@ -17,6 +17,8 @@ ALLOWED = {
     "node/": "runs on a node or in a guest, which do not have the table",
     "clouds/": "a cloud's own spelling",
     "vendors/nvidia/pins/": "NVIDIA's own spelling, in the names of its downloads",
+    "extension/gpus/maintenance.py": "Gardener's own default for a worker",
+    "extension/packaging/image.py": "Python's own spelling, in the tags of wheels",
     "formats/user_file/fields.py": "the type of the table's names, and their other spellings",
     "formats/hardware.py": "the processors of machine types, which gpubake may not build for",
     "formats/tables.py": "the help text of a machine type's processor",
