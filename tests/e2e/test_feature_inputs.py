@@ -72,7 +72,9 @@ def test_all_of_it_reaches_a_node_and_the_features_checks_judge_it(
         assert done.code == 0, done.output
 
     (image,) = done.manifest["images"]
-    assert image["components"] == dict.fromkeys(("agent", "tool", "daemon"), "1.4.2")
+    of_quickstart = quickstart.manifest["images"][0]["components"]
+    of_feature = dict.fromkeys(("agent", "tool", "daemon"), "1.4.2")
+    assert image["components"] == of_quickstart | of_feature
     assert image["feature_checks"] == ["acme", "broken"]
     listed = json.loads((done.dist / image["sbom"]["file"]).read_text())["components"]
     versions = {entry["name"]: entry["version"] for entry in listed}
