@@ -198,6 +198,6 @@ def test_an_installed_wheel_beside_libraries_of_another_python(runner, tmp_path)
     shutil.copytree(
         f"{sysconfig.get_path('purelib')}/pydantic_core", tmp_path / "site/pydantic_core"
     )
-    done = runner.run(tmp_path, "doctor", PYTHONPATH=str(tmp_path / "site"))
+    done = runner.run(tmp_path, "doctor", "--offline", PYTHONPATH=str(tmp_path / "site"))
     assert done.returncode == 0
     assert done.stderr == ""
