@@ -22,7 +22,7 @@ from pipeline.formats.manifest import (
 from pipeline.formats.settings.publish import PublishSettings
 from pipeline.formats.vendors import IN_TREE
 from pipeline.publish import retention
-from pipeline.publish.ami_pruning import AmiPruner
+from pipeline.publish.amis.pruning import AmiPruner
 from pipeline.publish.channels import version_names, withdrawals
 from pipeline.publish.fallbacks.entries import without_fallbacks
 from pipeline.publish.history import shrink_history

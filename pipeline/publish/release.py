@@ -12,7 +12,7 @@ from pipeline.formats.manifest import Artifact, Fallback, File, Image, Installer
 from pipeline.formats.settings.publish import PublishSettings
 from pipeline.formats.vendors import NVIDIA, TITLES, KnownVendor
 from pipeline.project.output_dir import OutputDir
-from pipeline.publish.cloud_images import AmiPublisher
+from pipeline.publish.amis.publishing import AmiPublisher
 from pipeline.publish.fallbacks.admission import reason_to_hold_back
 from pipeline.publish.fallbacks.entries import with_fallbacks
 from pipeline.publish.manifest_writer import ManifestWriter, now

@@ -8,7 +8,7 @@ from pipeline.errors import HostError, InputError
 from pipeline.formats.built_pairs import BuiltPair, images_of
 from pipeline.formats.manifest import Fallback, Manifest, Subject
 from pipeline.publish import channels
-from pipeline.publish.cloud_images import AmiPublisher
+from pipeline.publish.amis.publishing import AmiPublisher
 from pipeline.publish.fallbacks.entries import withdraw_fallbacks
 from pipeline.publish.manifest_writer import ManifestWriter, now
 

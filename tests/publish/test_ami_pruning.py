@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from pipeline.publish.ami_pruning import AmiPruner
+from pipeline.publish.amis.pruning import AmiPruner
 from tests.support.aws import ACCOUNT
 from tests.support.aws_policies import deny_later_rights
 from tests.support.files import write

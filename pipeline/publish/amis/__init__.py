@@ -1,0 +1,1 @@
+"""What `publish`, `withdraw` and `prune` do with the AMIs of a release."""
