@@ -15,16 +15,14 @@ from pipeline.formats.digests import Blob, sha256_of_bytes
 from pipeline.formats.manifest import File, Installer, Manifest, json_schema
 from pipeline.formats.oci_repository import OciRepository
 from pipeline.publish.channels import branch_tags
-from pipeline.publish.fallbacks.entries import FALLBACK_NEED, with_fallback_need
 from pipeline.publish.lineage import is_same_write
-from pipeline.publish.other_clouds.entries import CLOUD_NEEDS, with_cloud_needs
-from pipeline.publish.policy import GATE_NEED
 from pipeline.publish.serial_memory import SerialMemory
 from pipeline.publish.transfer.check_details import EvidenceFileWriter, has_passed_checks
 from pipeline.publish.transfer.uploader import ATTEMPTS, Uploader, image_tags, signature_tags
+from pipeline.publish.writer_needs import refuse_unknown_needs, with_writer_needs
 from pipeline.signing.envelopes import PublicKey, ReleaseSigner, sign_envelope
 from pipeline.stores import base, layout
-from pipeline.stores.base import ConflictError, Store, Versioned, WritableStore
+from pipeline.stores.base import ConflictError, Versioned, WritableStore
 from pipeline.stores.derived import render_derived_list
 from pipeline.stores.freshness import has_expired
 from pipeline.stores.manifests import (
@@ -44,9 +42,6 @@ from pipeline.stores.signatures import (
 )
 
 AnyInstaller = TypeVar("AnyInstaller", bound=Installer)
-
-# The entries of a manifest's `writer_needs` that this release knows.
-KNOWN_NEEDS = frozenset({GATE_NEED, FALLBACK_NEED, *CLOUD_NEEDS})
 
 _SHRINK_HINT = "`gpubake prune` shrinks it: it removes withdrawn pairs, and applies `retention`."
 
@@ -322,7 +317,7 @@ class ManifestWriter:
             self._check_renewal(current.manifest, serial)
         time = now()
         valid_until = time + timedelta(days=manifest.valid_days) if manifest.valid_days else None
-        new = with_fallback_need(with_cloud_needs(manifest)).model_copy(
+        new = with_writer_needs(manifest).model_copy(
             update={
                 "serial": serial,
                 "previous": previous,
@@ -416,16 +411,6 @@ class ManifestWriter:
         yield layout.DETACHED_SIGNATURE, signature.encode()
         yield layout.SCHEMA, json.dumps(json_schema(), indent=2).encode() + b"\n"
         yield layout.REPORT, self._render_report(loaded.manifest).encode()
-
-
-def refuse_unknown_needs(store: Store, manifest: Manifest) -> None:
-    """Raise if the manifest needs something of its writer that this release does not know."""
-    if unknown := sorted(set(manifest.writer_needs) - KNOWN_NEEDS):
-        raise InputError(
-            f"nothing was changed: {store.location} needs a writer that knows "
-            f"{', '.join(unknown):.200}",
-            "A later gpubake has written it. Upgrade gpubake.",
-        )
 
 
 def _signature_files(installers: Sequence[Installer]) -> list[File]:

@@ -8,20 +8,13 @@ from pipeline.formats.manifest import AcceptedRisk, Gate, Manifest
 from pipeline.formats.settings.gate import GateSettings
 from pipeline.formats.settings.publish import PublishSettings
 
-# The entry of `writer_needs` that stops an earlier gpubake, which would promote past the gate.
-GATE_NEED = "gate"
-
 
 def with_policy(manifest: Manifest, settings: PublishSettings) -> Manifest:
     changes: dict[str, object] = {}
     if settings.valid_days:
         changes["valid_days"] = None if settings.valid_days == "forever" else settings.valid_days
     if settings.gate:
-        gate = _gate_of(settings.gate)
-        needs = set(manifest.writer_needs) - {GATE_NEED}
-        if gate:
-            needs.add(GATE_NEED)
-        changes |= {"gate": gate, "writer_needs": tuple(sorted(needs))}
+        changes["gate"] = _gate_of(settings.gate)
     return manifest.model_copy(update=changes)
 
 

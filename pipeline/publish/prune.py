@@ -27,7 +27,7 @@ from pipeline.publish.channels import version_names, withdrawals
 from pipeline.publish.fallbacks.entries import without_fallbacks
 from pipeline.publish.history import shrink_history
 from pipeline.publish.manifest_writer import ManifestWriter, now
-from pipeline.publish.other_clouds.entries import entries_of
+from pipeline.publish.other_clouds.entries import all_entries, entries_of
 from pipeline.publish.other_clouds.pruning import CloudImagePruner, LeftImage
 from pipeline.publish.transfer.uploader import tags_in_index
 from pipeline.stores import layout
@@ -112,15 +112,13 @@ def _pruning_mark(
     """
     digests = {installer.digest for installer in before.all_installers}
     amis = {entry for image in before.images for entry in image.amis.items()}
-    cloud_images = entries_of(before.images)
     if before.pruning:
-        cloud_images += before.pruning.cloud_images
         digests.update(before.pruning.installers)
         amis.update(before.pruning.amis)
     digests -= {installer.digest for installer in kept_installers}
     amis -= {entry for image in kept_images for entry in image.amis.items()}
     kept_ids = {entry.id for entry in entries_of(kept_images)}
-    dropped = {entry.key: entry for entry in cloud_images if entry.id not in kept_ids}
+    dropped = {entry.key: entry for entry in all_entries(before) if entry.id not in kept_ids}
     return Pruning(
         until=until,
         installers=tuple(sorted(digests)),

@@ -8,9 +8,10 @@ from pipeline.formats.manifest import Ground, Manifest
 from pipeline.publish.channels import withdraw_each
 from pipeline.publish.fallbacks.entries import lost_fallback_withdrawals, withdraw_fallbacks
 from pipeline.publish.lineage import format_pairs, leads_to, lost_pairs, lost_withdrawals
-from pipeline.publish.manifest_writer import ManifestWriter, now, refuse_unknown_needs
+from pipeline.publish.manifest_writer import ManifestWriter, now
 from pipeline.publish.other_clouds.entries import warn_of_dropped
 from pipeline.publish.release_notes import with_notes
+from pipeline.publish.writer_needs import refuse_unknown_needs
 from pipeline.stores import layout
 from pipeline.stores.base import MAX_OWN_BYTES
 from pipeline.stores.manifests import LoadedManifest, open_manifest, parse_manifest

@@ -6,17 +6,6 @@ from datetime import datetime
 from pipeline.formats.manifest import Fallback, Ground, Manifest, Pruned, WithdrawnFallback
 from pipeline.publish.withdrawal_reasons import with_ground
 
-# An earlier gpubake would leave a withdrawn driver's fallback in service, and prune its files.
-FALLBACK_NEED = "fallbacks"
-
-
-def with_fallback_need(manifest: Manifest) -> Manifest:
-    """Return the manifest with the entry of `writer_needs`, if it has or had such an installer."""
-    needs = set(manifest.writer_needs) - {FALLBACK_NEED}
-    if manifest.fallback_tags:
-        needs.add(FALLBACK_NEED)
-    return manifest.model_copy(update={"writer_needs": tuple(sorted(needs))})
-
 
 def with_fallbacks(manifest: Manifest, changed: Iterable[Fallback]) -> Manifest:
     """Return the manifest with these entries, in place of any with the same tags."""

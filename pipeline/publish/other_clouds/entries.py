@@ -7,25 +7,15 @@ from pipeline.formats.manifest import CloudImage, Image, Manifest
 from pipeline.host.progress import Progress
 from pipeline.project.features.model import names_in
 
-# One need for each cloud, so that a later cloud stops this release in turn.
-_NEED_PREFIX = "cloud-images:"
-CLOUD_NEEDS = frozenset(_NEED_PREFIX + name for name in IMAGE_RULES)
-
-
-def with_cloud_needs(manifest: Manifest) -> Manifest:
-    """Return the manifest with a `writer_needs` for each cloud that has an image of it.
-
-    A gpubake that does not know the cloud would prune the entry, and leave the image behind.
-    """
-    entries = entries_of(manifest.images)
-    entries += manifest.pruning.cloud_images if manifest.pruning else ()
-    needs = set(manifest.writer_needs) - CLOUD_NEEDS
-    needs |= {_NEED_PREFIX + entry.cloud for entry in entries}
-    return manifest.model_copy(update={"writer_needs": tuple(sorted(needs))})
-
 
 def entries_of(images: Iterable[Image]) -> list[CloudImage]:
     return [entry for image in images for entry in image.cloud_images]
+
+
+def all_entries(manifest: Manifest) -> list[CloudImage]:
+    """Return those of its images, and those that a `prune` has yet to delete."""
+    being_pruned = manifest.pruning.cloud_images if manifest.pruning else ()
+    return [*entries_of(manifest.images), *being_pruned]
 
 
 def is_for(cloud: str, image: Image) -> bool:

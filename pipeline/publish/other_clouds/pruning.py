@@ -9,7 +9,7 @@ from pipeline.errors import GpubakeError, HostError
 from pipeline.formats.manifest import CloudImage, Image, Manifest
 from pipeline.formats.settings.publish import ClientProfile, PublishSettings
 from pipeline.host.progress import Progress
-from pipeline.publish.other_clouds.entries import delete_command, entries_of
+from pipeline.publish.other_clouds.entries import all_entries, delete_command
 from pipeline.publish.other_clouds.services import Services, store_hash
 from pipeline.stores.base import WritableStore
 
@@ -56,8 +56,7 @@ class CloudImagePruner:
 
     def strays(self, manifest: Manifest, now: datetime) -> list[CloudImage]:
         """Return what a killed `publish` has left, in the named places and in the manifest's."""
-        named = entries_of(manifest.images)
-        named += manifest.pruning.cloud_images if manifest.pruning else ()
+        named = all_entries(manifest)
         # By id alone, since one Glance may serve several regions.
         named_ids = {entry.id for entry in named}
         sample_by_place = {entry.place: entry for entry in named if entry.origin == "uploaded"}

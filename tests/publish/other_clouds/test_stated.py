@@ -9,7 +9,7 @@ import pytest
 from pipeline.clouds.azure.images import definition_and_version
 from pipeline.clouds.gcp.images import image_name
 from pipeline.formats.manifest import CloudImage
-from pipeline.publish import manifest_writer
+from pipeline.publish import writer_needs
 from pipeline.publish.other_clouds.entries import with_entry
 from pipeline.publish.other_clouds.stated import parse_statement, with_statements
 from tests.support.releases import KERNEL, NEXT_KERNEL, built, published
@@ -215,6 +215,6 @@ def test_repair_names_the_images_of_a_history_that_it_gives_up(run, dist, store,
 def test_a_writer_that_does_not_know_the_cloud_changes_nothing(run, dist, store, monkeypatch):
     built(dist, flavor="gcp")
     run("publish", *stating(f"gcp={IN_GCP}/mine"))
-    monkeypatch.setattr(manifest_writer, "KNOWN_NEEDS", frozenset({"gate"}))
+    monkeypatch.setattr(writer_needs, "KNOWN_NEEDS", frozenset({"gate"}))
     assert "knows cloud-images:gcp" in run("prune", "--apply", expect=2).err
     run("verify")
