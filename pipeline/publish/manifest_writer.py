@@ -1,29 +1,26 @@
-"""Changes a store's signed manifest in one conditional write, and then the derived files.
+"""Changes a store's signed manifest in one conditional write, and then the derived files."""
 
-The derived files are those that follow from the manifest, such as the report and the unsigned copy.
-"""
-
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TypeVar
 
 from pipeline.errors import BuildError, HostError, InputError
-from pipeline.formats.digests import Blob, sha256_of_bytes
-from pipeline.formats.manifest import File, Installer, Manifest, json_schema
+from pipeline.formats.digests import sha256_of_bytes
+from pipeline.formats.manifest import File, Installer, Manifest
 from pipeline.formats.oci_repository import OciRepository
 from pipeline.publish.channels import branch_tags
+from pipeline.publish.clock import now
 from pipeline.publish.lineage import is_same_write
 from pipeline.publish.serial_memory import SerialMemory
 from pipeline.publish.transfer.check_details import EvidenceFileWriter, has_passed_checks
+from pipeline.publish.transfer.derived_files import derived_files
 from pipeline.publish.transfer.uploader import ATTEMPTS, Uploader, image_tags, signature_tags
 from pipeline.publish.writer_needs import refuse_unknown_needs, with_writer_needs
 from pipeline.signing.envelopes import PublicKey, ReleaseSigner, sign_envelope
 from pipeline.stores import base, layout
 from pipeline.stores.base import ConflictError, Versioned, WritableStore
-from pipeline.stores.derived import render_derived_list
 from pipeline.stores.freshness import has_expired
 from pipeline.stores.manifests import (
     LoadedManifest,
@@ -36,19 +33,12 @@ from pipeline.stores.oci import documents
 from pipeline.stores.oci.registry import Registry
 from pipeline.stores.rollback import REPAIR_HINT
 from pipeline.stores.signatures import (
-    detached_signatures,
-    envelope_signatures,
     installer_signatures,
 )
 
 AnyInstaller = TypeVar("AnyInstaller", bound=Installer)
 
 _SHRINK_HINT = "`gpubake prune` shrinks it: it removes withdrawn pairs, and applies `retention`."
-
-
-def now() -> datetime:
-    """Return the time as manifests record it: in UTC, to the second."""
-    return datetime.now(UTC).replace(microsecond=0)
 
 
 class ManifestWriter:
@@ -389,28 +379,7 @@ class ManifestWriter:
             self.uploader.move_tags(registry, branches)
 
     def _derived_files(self, loaded: LoadedManifest) -> Iterator[tuple[str, bytes]]:
-        """Yield each derived file's path and content, in the order of writing.
-
-        The revision is first, so that the store soon has a second copy of the manifest. The signed
-        list of the public files is last.
-        """
-        assert loaded.envelope, "it is signed"
-        yield layout.revision(loaded.manifest.serial or 0), loaded.envelope
-        files = []
-        for path, content in self._public_files(loaded):
-            files.append(File.of(path, Blob.of(content)))
-            yield path, content
-        listing = render_derived_list(loaded.manifest, files)
-        earlier = partial(envelope_signatures, self.store, layout.DERIVED)
-        yield layout.DERIVED, sign_envelope(layout.DERIVED_TYPE, listing, self._keys, earlier)
-
-    def _public_files(self, loaded: LoadedManifest) -> Iterator[tuple[str, bytes]]:
-        """Yield the files for people, and for tools that cannot open an envelope."""
-        yield layout.UNSIGNED_MANIFEST, loaded.payload
-        signature = self._keys[0].sign(loaded.payload, partial(detached_signatures, self.store))
-        yield layout.DETACHED_SIGNATURE, signature.encode()
-        yield layout.SCHEMA, json.dumps(json_schema(), indent=2).encode() + b"\n"
-        yield layout.REPORT, self._render_report(loaded.manifest).encode()
+        return derived_files(loaded, self._keys, self._render_report)
 
 
 def _signature_files(installers: Sequence[Installer]) -> list[File]:

@@ -24,9 +24,10 @@ from pipeline.formats.vendors import IN_TREE
 from pipeline.publish import retention
 from pipeline.publish.amis.pruning import AmiPruner
 from pipeline.publish.channels import version_names, withdrawals
+from pipeline.publish.clock import now
 from pipeline.publish.fallbacks.entries import without_fallbacks
 from pipeline.publish.history import shrink_history
-from pipeline.publish.manifest_writer import ManifestWriter, now
+from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.other_clouds.entries import all_entries, entries_of
 from pipeline.publish.other_clouds.pruning import CloudImagePruner, LeftImage
 from pipeline.publish.transfer.uploader import tags_in_index

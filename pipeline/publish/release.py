@@ -13,9 +13,10 @@ from pipeline.formats.settings.publish import PublishSettings
 from pipeline.formats.vendors import NVIDIA, TITLES, KnownVendor
 from pipeline.project.output_dir import OutputDir
 from pipeline.publish.amis.publishing import AmiPublisher
+from pipeline.publish.clock import now
 from pipeline.publish.fallbacks.admission import reason_to_hold_back
 from pipeline.publish.fallbacks.entries import with_fallbacks
-from pipeline.publish.manifest_writer import ManifestWriter, now
+from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.merge_release import Admission, admit, merge_release
 from pipeline.publish.other_clouds.entries import warn_of_dropped
 from pipeline.publish.other_clouds.services import store_hash

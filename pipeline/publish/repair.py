@@ -6,9 +6,10 @@ from contextlib import suppress
 from pipeline.errors import BuildError, GpubakeError, InputError
 from pipeline.formats.manifest import Ground, Manifest
 from pipeline.publish.channels import withdraw_each
+from pipeline.publish.clock import now
 from pipeline.publish.fallbacks.entries import lost_fallback_withdrawals, withdraw_fallbacks
 from pipeline.publish.lineage import format_pairs, leads_to, lost_pairs, lost_withdrawals
-from pipeline.publish.manifest_writer import ManifestWriter, now
+from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.other_clouds.entries import warn_of_dropped
 from pipeline.publish.release_notes import with_notes
 from pipeline.publish.writer_needs import refuse_unknown_needs

@@ -6,7 +6,8 @@ from pipeline.errors import BuildError, HostError
 from pipeline.formats.manifest import Manifest, RecordedScan
 from pipeline.formats.scan import Scan
 from pipeline.publish.channels import pairs_in_service
-from pipeline.publish.manifest_writer import ManifestWriter, now
+from pipeline.publish.clock import now
+from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.release_notes import with_vulnerabilities_in_notes
 from pipeline.stores import layout
 

@@ -20,7 +20,7 @@ from pipeline.host.progress import Progress, transfer
 from pipeline.host.retries import retry
 from pipeline.publish.baseline import Baseline, baseline_of
 from pipeline.publish.channels import branch_tags_among
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from pipeline.publish.other_clouds.entries import entries_of
 from pipeline.publish.other_clouds.services import Services
 from pipeline.publish.transfer.uploader import BATCH_SIZE, THREADS

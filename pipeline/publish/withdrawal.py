@@ -9,8 +9,9 @@ from pipeline.formats.built_pairs import BuiltPair, images_of
 from pipeline.formats.manifest import Fallback, Manifest, Subject
 from pipeline.publish import channels
 from pipeline.publish.amis.publishing import AmiPublisher
+from pipeline.publish.clock import now
 from pipeline.publish.fallbacks.entries import withdraw_fallbacks
-from pipeline.publish.manifest_writer import ManifestWriter, now
+from pipeline.publish.manifest_writer import ManifestWriter
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pipeline.formats.built_pairs import built_pairs
 from pipeline.publish.channels import missing_evidence
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from pipeline.publish.merge_release import admit, merge_release
 from tests.support.files import MATRIX, write
 from tests.support.releases import KERNEL, NEXT_KERNEL, built, evidence, published, tag

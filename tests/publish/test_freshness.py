@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from pipeline import api
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from tests.support.publishing import days_ago, write_matrix
 from tests.support.releases import built, contents, published
 

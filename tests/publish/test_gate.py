@@ -8,8 +8,8 @@ import pytest
 from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.manifest import Gate
 from pipeline.formats.scan import Assessment, FeedState, Finding, Gap, Scan
+from pipeline.publish.clock import now
 from pipeline.publish.gate import Gatekeeper
-from pipeline.publish.manifest_writer import now
 from tests.support.publishing import record_scan, write_matrix
 from tests.support.releases import built, published
 

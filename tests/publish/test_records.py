@@ -7,7 +7,7 @@ import pytest
 
 from pipeline.errors import BuildError, HostError
 from pipeline.formats.scan import Assessment, FeedState, Finding, Scan
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from tests.support.publishing import record_scan
 from tests.support.releases import KERNEL, built, contents, published
 

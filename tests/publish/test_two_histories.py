@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from pipeline.stores.layout import SIGNED_MANIFEST
 from tests.support.releases import NEXT_KERNEL, built, contents, published
 

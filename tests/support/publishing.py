@@ -32,7 +32,7 @@ def days_ago(days):
             return datetime.now(tz) - timedelta(days=days)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipeline.publish.manifest_writer.datetime", Past)
+        patch.setattr("pipeline.publish.clock.datetime", Past)
         yield
 
 

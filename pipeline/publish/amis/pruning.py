@@ -9,7 +9,7 @@ from pipeline.clouds.aws.client import Aws, AwsError
 from pipeline.clouds.aws.strays import Stray
 from pipeline.formats.manifest import Image, Manifest
 from pipeline.host.progress import activity
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from pipeline.publish.transfer.uploader import Uploader
 from pipeline.stores.base import WritableStore
 from pipeline.text.lists import first_few

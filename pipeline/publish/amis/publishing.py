@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.formats.manifest import Image
 from pipeline.formats.settings.publish import PublishSettings
 from pipeline.host.progress import activity, transfer
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 from pipeline.publish.transfer.uploader import Uploader, in_parallel
 from pipeline.stores.base import WritableStore
 

@@ -9,9 +9,10 @@ from pipeline.formats.manifest import Manifest, Subject
 from pipeline.host.reporter import Reporter
 from pipeline.project.selection import PairSelection
 from pipeline.publish import channels
+from pipeline.publish.clock import now
 from pipeline.publish.fallbacks.entries import restore_fallbacks
 from pipeline.publish.gate import Gatekeeper, describe_ended_risks
-from pipeline.publish.manifest_writer import ManifestWriter, now
+from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.other_clouds.uploads import update_marks
 from pipeline.publish.policy import with_policy
 from pipeline.publish.tasks.named_pairs import (

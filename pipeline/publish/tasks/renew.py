@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from pipeline.formats.manifest import Manifest
 from pipeline.host.reporter import Reporter
+from pipeline.publish.clock import now
 from pipeline.publish.gate import describe_ended_risks
 from pipeline.publish.history import shrink_history
-from pipeline.publish.manifest_writer import now
 from pipeline.publish.tasks.store_access import StoreAccess
 from pipeline.publish.tasks.store_change import StoreChange
 

@@ -3,7 +3,7 @@
 from datetime import date, timedelta
 
 from pipeline.errors import InputError
-from pipeline.publish.manifest_writer import now
+from pipeline.publish.clock import now
 
 _MAX_REASON_LENGTH = 1000
 _FARTHEST_EXPIRY = timedelta(days=3650)  # AWS's limit
