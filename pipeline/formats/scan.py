@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
@@ -143,6 +144,11 @@ class Scan(ScanEntry):
     def feed_problems(self) -> list[str]:
         """What is wrong with the feeds. A scan with any must not replace a good one."""
         return [feed.problem for feed in self.feeds if feed.problem]
+
+    @property
+    def data_time(self) -> datetime:
+        """When its oldest data was current. A new scan of old feeds is as old as they are."""
+        return min([self.time, *(feed.date for feed in self.feeds if feed.date)])
 
     def by_digest(self) -> dict[str, Assessment]:
         """Return the assessments by digest. An artifact that is missing has not been scanned."""

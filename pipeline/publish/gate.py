@@ -123,10 +123,10 @@ def _name_of(risk: AcceptedRisk) -> str:
 
 
 def _describe_age(scan: Scan, gate: Gate, now: datetime) -> str | None:
-    """Say if the scan is too old, or may be. A new scan of old feeds is as old as they are."""
+    """Say if the scan is too old, or may be."""
     if scan.time > now + _CLOCK_SLACK:
         return f"the scan is dated {scan.time.astimezone(UTC):%Y-%m-%d}, so a clock is wrong"
-    oldest = min([scan.time, *(feed.date for feed in scan.feeds if feed.date)])
+    oldest = scan.data_time
     if now - oldest <= timedelta(days=gate.max_scan_days):
         return None
     limit = count_of(gate.max_scan_days, "day")

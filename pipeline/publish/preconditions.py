@@ -9,6 +9,7 @@ from pipeline.errors import BuildError, InputError
 from pipeline.formats.built_pairs import BuiltPair, images_of, installers_of, stock_kernels
 from pipeline.formats.manifest import Artifact, Fallback, Image, Installer, Manifest
 from pipeline.stores.base import Store
+from pipeline.text.lists import first_few
 
 _MOST_LISTED = 5
 
@@ -18,7 +19,7 @@ def refuse_proprietary(installers: Iterable[Installer], *, private: bool) -> Non
     tags = [installer.tag for installer in installers if _has_proprietary_modules(installer)]
     if tags and not private:
         raise InputError(
-            f"nothing was sent: there are proprietary modules in {_first_few(tags)}",
+            f"nothing was sent: there are proprietary modules in {first_few(tags, _MOST_LISTED)}",
             "NVIDIA's licence covers use in your own infrastructure. Whether closed modules that "
             "are already linked for a GPL kernel may be given to others is unsettled. Pass "
             "--private if only your organisation can read every target, or set `modules: [open]` "
@@ -116,7 +117,7 @@ def _describe_difference(store: Store, old: Artifact | None, output: Store, new:
                 for change in differences(before, after)
             ]
             if changes:
-                return _first_few(changes)
+                return first_few(changes, _MOST_LISTED)
             return "the same packages, so a feature, a patch or gpubake differs"
     return "its SBOM is gone, so what differs is unknown"
 
@@ -137,10 +138,3 @@ def _suggest_new_name(new: Image | Installer, taken: Collection[str]) -> str:
 
 def _increase_last_number(version: str) -> str:
     return re.sub(r"(\d+)(\D*)$", lambda last: f"{int(last[1]) + 1}{last[2]}", version)
-
-
-def _first_few(items: Sequence[str]) -> str:
-    text = ", ".join(items[:_MOST_LISTED])
-    if len(items) > _MOST_LISTED:
-        text += f" and {len(items) - _MOST_LISTED} more"
-    return text

@@ -18,6 +18,7 @@ from pipeline.formats.manifest import (
     Manifest,
     Pruned,
     Pruning,
+    Withdrawal,
 )
 from pipeline.formats.settings.publish import PublishSettings
 from pipeline.formats.vendors import IN_TREE
@@ -247,18 +248,12 @@ class Prune:
         withdrawal = built.pair.withdrawal
         if not withdrawal or built.pair.has_unknown_channel:
             return f"in channel {built.pair.channel}"
-        for pin in self._settings.keep:
-            if built.is_named_by(pin):
-                return f"pinned by {pin}"
-        days = self._settings.older_than
-        if days is None:
-            if withdrawal.is_retirement and built.pair.os_version in overdue:
-                return None
-            days = _DEFAULT_DAYS
-        if now() - withdrawal.time < timedelta(days=days):
-            how = "retired" if withdrawal.is_retirement else "withdrawn"
-            return f"{how} less than {count_of(days, 'day')} ago"
-        return None
+        if pin := self._describe_pin(built):
+            return pin
+        is_overdue = withdrawal.is_retirement and built.pair.os_version in overdue
+        if is_overdue and self._settings.older_than is None:
+            return None
+        return self._describe_if_recent(withdrawal)
 
     def _reason_to_keep_fallback(
         self, fallback: Fallback, nodes: Mapping[tuple[str, str | None], str]
@@ -266,14 +261,21 @@ class Prune:
         """Return why it stays, if it does. `retention` goes by OS versions, and never ends one."""
         if not fallback.withdrawal:
             return "in service"
-        for pin in self._settings.keep:
-            if fallback.is_named_by(pin):
-                return f"pinned by {pin}"
-        days = _DEFAULT_DAYS if self._settings.older_than is None else self._settings.older_than
-        if now() - fallback.withdrawal.time < timedelta(days=days):
-            return f"withdrawn less than {count_of(days, 'day')} ago"
+        if reason := self._describe_pin(fallback) or self._describe_if_recent(fallback.withdrawal):
+            return reason
         node = nodes.get(fallback.ids)
         return f"{node} may run it" if node else None
+
+    def _describe_pin(self, entry: BuiltPair | Fallback) -> str | None:
+        pins = filter(entry.is_named_by, self._settings.keep)
+        return next((f"pinned by {pin}" for pin in pins), None)
+
+    def _describe_if_recent(self, withdrawal: Withdrawal) -> str | None:
+        days = _DEFAULT_DAYS if self._settings.older_than is None else self._settings.older_than
+        if now() - withdrawal.time >= timedelta(days=days):
+            return None
+        how = "retired" if withdrawal.is_retirement else "withdrawn"
+        return f"{how} less than {count_of(days, 'day')} ago"
 
     def _describe_use(
         self, built: BuiltPair, nodes: Mapping[tuple[str, str | None], str]

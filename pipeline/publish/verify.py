@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Literal
 
 from pipeline.clouds.aws import released_amis
@@ -15,7 +15,6 @@ from pipeline.formats.manifest import Channel, CloudImage, File, Image, Installe
 from pipeline.formats.oci_repository import OciRepository
 from pipeline.formats.settings.publish import PublishSettings
 from pipeline.formats.vendors import NVIDIA
-from pipeline.host import interrupt
 from pipeline.host.progress import Progress, transfer
 from pipeline.host.retries import retry
 from pipeline.publish.baseline import Baseline, baseline_of
@@ -23,7 +22,7 @@ from pipeline.publish.channels import branch_tags_among
 from pipeline.publish.clock import now
 from pipeline.publish.other_clouds.entries import entries_of
 from pipeline.publish.other_clouds.services import Services
-from pipeline.publish.transfer.uploader import BATCH_SIZE, THREADS
+from pipeline.publish.transfer.uploader import in_parallel
 from pipeline.signing.envelopes import PublicKey
 from pipeline.stores import layout
 from pipeline.stores.base import Store
@@ -97,9 +96,7 @@ class Verification:
     def run(self) -> list[VerifyFinding]:
         findings = [_run_check(("earlier revisions", self._check_history))]
         checks = chain(self._store_checks(), self._registry_checks(), self._ami_checks())
-        with interrupt.thread_pool(THREADS) as pool:
-            while batch := list(islice(checks, BATCH_SIZE)):
-                findings += pool.map(_run_check, batch)
+        findings += in_parallel(_run_check, checks)
         return [*findings, *self._cloud_image_findings(), *self._findings_for_unchecked()]
 
     def _check_history(self) -> None:

@@ -162,7 +162,7 @@ def _template_variables(
 def _when_old(scan: Scan, manifest: Manifest) -> datetime:
     """Return when the scan, or the oldest of its feeds, becomes too old to rely on."""
     days = manifest.gate.max_scan_days if manifest.gate else _MAX_SCAN_DAYS
-    return min([scan.time, *(feed.date for feed in scan.feeds if feed.date)]) + timedelta(days=days)
+    return scan.data_time + timedelta(days=days)
 
 
 def _unbroken(text: str) -> str:

@@ -54,12 +54,7 @@ class EvidenceFileWriter:
 
     def write_files(self, manifest: Manifest, pairs: Iterable[Pair]) -> Manifest:
         """Upload a file for each of these pairs of the manifest, and return it naming the files."""
-        written = {}
-
-        def write(pair: Pair) -> None:
-            written[pair.ids] = self._write_file(pair)
-
-        in_parallel(write, pairs)
+        written = {pair.ids: pair for pair in in_parallel(self._write_file, pairs)}
         return manifest.model_copy(
             update={"pairs": tuple(written.get(pair.ids, pair) for pair in manifest.pairs)}
         )

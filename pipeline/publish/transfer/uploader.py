@@ -20,13 +20,14 @@ from pipeline.stores.oci import documents
 from pipeline.stores.oci.registry import Registry
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 # How many transfers run at once.
-THREADS = 4
+_THREADS = 4
 # How often a conditional write is tried while other writers keep coming first.
 ATTEMPTS = 20
 # How many tasks are queued at once, since each waiting task costs memory.
-BATCH_SIZE = 1000
+_BATCH_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -283,12 +284,14 @@ def registry_taken_error(registry: Registry) -> InputError:
     )
 
 
-def in_parallel(work: Callable[[T], None], items: Iterable[T]) -> None:
-    """Call `work` on each item in a few threads, and raise the first error."""
-    with interrupt.thread_pool(THREADS) as pool:
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Call `work` on each item in a few threads. Return the results, or raise the first error."""
+    results: list[R] = []
+    with interrupt.thread_pool(_THREADS) as pool:
         remaining = iter(items)
-        while batch := list(islice(remaining, BATCH_SIZE)):
-            list(pool.map(work, batch))
+        while batch := list(islice(remaining, _BATCH_SIZE)):
+            results += pool.map(work, batch)
+    return results
 
 
 def _refuse_moving_tag(installer: Installer, digest: str | None, place: str) -> None:
