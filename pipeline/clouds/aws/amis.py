@@ -12,7 +12,7 @@ from typing import Any
 from pipeline.clouds.aws import client
 from pipeline.clouds.aws.client import Aws, AwsError, retry_not_found, translate_aws_errors
 from pipeline.clouds.aws.constants import EC2_ARCHITECTURES, ROOT_DEVICE
-from pipeline.clouds.aws.ownership import ResourceOwner
+from pipeline.clouds.aws.ownership import ResourceOwner, as_tag_list
 from pipeline.errors import BuildError
 from pipeline.formats.manifest import Image
 from pipeline.host import interrupt
@@ -49,7 +49,7 @@ def upload(
             VolumeSize=gibibytes,
             Timeout=_IDLE_MINUTES,
             ClientToken=f"{owner.run}-{sha256}",
-            Tags=[{"Key": key, "Value": value} for key, value in owner.tags().items()],
+            Tags=as_tag_list(owner.tags()),
         )
     snapshot = owner.remember("snapshot", started["SnapshotId"])
 
@@ -74,7 +74,7 @@ def upload(
 
 def register(cloud: Aws, snapshot: str, name: str, owner: ResourceOwner, image: Image) -> str:
     """Register the snapshot of an image as an AMI, wait for it, and return its id."""
-    tags: list[Any] = [{"Key": key, "Value": value} for key, value in owner.tags().items()]
+    tags = as_tag_list(owner.tags())
     boot = _boot_settings(image)
     answer = retry_not_found(
         lambda: cloud.ec2.register_image(

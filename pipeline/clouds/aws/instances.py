@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.clouds.aws.client import Aws, AwsError, retry_not_found, translate_aws_errors
 from pipeline.clouds.aws.constants import EC2_ARCHITECTURES, MAX_USER_DATA_BYTES, ROOT_DEVICE
-from pipeline.clouds.aws.ownership import RUN, SmokeRun
+from pipeline.clouds.aws.ownership import RUN, SmokeRun, as_tag_list
 from pipeline.clouds.aws.reservations import CapacityReservation
 
 
@@ -98,7 +98,7 @@ def launch(cloud: Aws, request: LaunchRequest, owner: SmokeRun, expires: datetim
     """Start one instance that is tagged as the run's, and return its id."""
     if len(request.user_data.encode()) > MAX_USER_DATA_BYTES:
         raise AwsError("the user data exceeds 16 KB; these credentials make too long a signed URL")
-    tags = [{"Key": key, "Value": value} for key, value in owner.tags(expires).items()]
+    tags = as_tag_list(owner.tags(expires))
     volume = {"VolumeSize": request.volume_gib, "VolumeType": "gp3", "DeleteOnTermination": True}
     arguments: dict[str, Any] = {
         "ImageId": request.ami,

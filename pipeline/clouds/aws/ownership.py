@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from pipeline.errors import InputError
 
@@ -17,6 +17,16 @@ _TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 # In the order in which they can be removed.
 Kind = Literal["instance", "ami", "snapshot", "object"]
 KINDS: tuple[Kind, ...] = ("instance", "ami", "snapshot", "object")
+
+
+def as_tag_list(tags: Mapping[str, str]) -> list[Any]:
+    """Return tags in the form that AWS takes."""
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def tags_of(entry: Any) -> dict[str, str]:
+    """Return the tags in AWS's description of a resource."""
+    return {tag["Key"]: tag["Value"] for tag in entry.get("Tags", ())}
 
 
 def parse_run_name(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeline.clouds.aws import amis
 from pipeline.clouds.aws.client import Aws, AwsError, retry_not_found, translate_aws_errors
-from pipeline.clouds.aws.ownership import Kind
+from pipeline.clouds.aws.ownership import Kind, as_tag_list
 from pipeline.formats.digests import sha256_of_bytes
 from pipeline.formats.manifest import Image
 
@@ -93,7 +93,7 @@ def make(cloud: Aws, release: ReleaseOwner, disk: Path, advance: Callable[[int],
 
 def copy(cloud: Aws, release: ReleaseOwner, source_region: str, source: str) -> str:
     """Copy an AMI from another region into this one, and return the copy's id."""
-    tags: list[Any] = [{"Key": key, "Value": value} for key, value in release.tags().items()]
+    tags = as_tag_list(release.tags())
     kms_key = release.keys.get(cloud.region)
     encryption: dict[str, Any] = {"Encrypted": True, "KmsKeyId": kms_key} if kms_key else {}
     answer = retry_not_found(

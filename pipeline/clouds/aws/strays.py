@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pipeline.clouds.aws import released_amis
 from pipeline.clouds.aws.ami_users import parse_time
 from pipeline.clouds.aws.client import Aws, AwsError, translate_aws_errors
+from pipeline.clouds.aws.ownership import tags_of
 
 # Anything younger may belong to a `publish` that is still running.
 MIN_AGE = timedelta(days=1)
@@ -34,7 +35,7 @@ class StoreName:
 
     def has_made(self, entry: Any, name: str | None) -> bool:
         """Whether an AMI or a snapshot has just the name that this store gives to its disk."""
-        tags = _tags_of(entry)
+        tags = tags_of(entry)
         image = tags.get(released_amis.IMAGE_TAG, "")
         sha256 = tags.get(released_amis.SHA256_TAG, "")
         is_of_matrix = image.startswith(f"{self.matrix}-")
@@ -66,7 +67,7 @@ def find(cloud: Aws, store: StoreName, named_amis: Container[str]) -> list[Stray
                 Stray("snapshot", snapshot["SnapshotId"], cloud.region, snapshot["StartTime"])
                 for snapshot in snapshots["Snapshots"]
                 if snapshot["SnapshotId"] not in in_use
-                and store.has_made(snapshot, _tags_of(snapshot).get("Name"))
+                and store.has_made(snapshot, tags_of(snapshot).get("Name"))
             ]
     return strays
 
@@ -82,7 +83,3 @@ def remove(cloud: Aws, stray: Stray) -> None:
     except AwsError as error:
         if not error.is_not_found and error.code != "InvalidSnapshot.InUse":
             raise
-
-
-def _tags_of(entry: Any) -> dict[str, str]:
-    return {tag["Key"]: tag["Value"] for tag in entry.get("Tags", ())}

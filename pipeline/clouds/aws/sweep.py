@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.clouds.aws import client, instances
 from pipeline.clouds.aws.client import Aws, AwsError, translate_aws_errors
-from pipeline.clouds.aws.ownership import EXPIRES, KINDS, Kind, Resource, SmokeRun
+from pipeline.clouds.aws.ownership import EXPIRES, KINDS, Kind, Resource, SmokeRun, tags_of
 from pipeline.clouds.aws.staging import Staging
 from pipeline.errors import HostError
 from pipeline.host.retries import retry, retry_for
@@ -94,7 +94,7 @@ def _list_tagged(
 
 def _ids_and_tags(entries: Iterable[Any], id_field: str) -> Iterator[tuple[str, dict[str, str]]]:
     for entry in entries:
-        yield entry[id_field], {tag["Key"]: tag["Value"] for tag in entry.get("Tags", ())}
+        yield entry[id_field], tags_of(entry)
 
 
 def _remove(cloud: Aws, staging: Staging | None, resource: Resource) -> None:
