@@ -11,9 +11,8 @@ from pipeline.resolve.caveats import (
     fault_caveats,
     has_efa,
 )
-from pipeline.resolve.fit import AUTODRIVER
+from pipeline.resolve.fit import AUTODRIVER, toolkit_problem
 from pipeline.resolve.known_bad import FaultContext, faults_of
-from pipeline.vendors.nvidia.toolkit import device_plugin_problem
 
 
 def with_upgrade_hazards(finding: NodeFinding, node: NodeMatch) -> NodeFinding:
@@ -23,11 +22,7 @@ def with_upgrade_hazards(finding: NodeFinding, node: NodeMatch) -> NodeFinding:
         return finding
     machines = node.request.machines
     finding = finding.with_warnings(*fault_caveats(built, node.request))
-    if (
-        built.image
-        and built.image.toolkit
-        and (problem := device_plugin_problem(built.image.toolkit))
-    ):
+    if problem := toolkit_problem(built):
         finding = finding.with_reasons(problem, at_best="impossible")
     if any(boot_caveat(built, machine) for machine in machines) and not node.has_secure_boot:
         finding = finding.at_best("unknown")

@@ -14,7 +14,7 @@ from pipeline.audit.hazards import (
 )
 from pipeline.audit.node_match import NodeMatch
 from pipeline.audit.offered_gpus import with_offer
-from pipeline.audit.requested_driver import LIST_THE_DRIVERS, STALE_LABEL
+from pipeline.audit.requested_driver import LIST_THE_DRIVERS, STALE_LABEL, without_revision
 from pipeline.audit.stock_nodes import label_fault
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Channel
@@ -22,11 +22,10 @@ from pipeline.formats.vendors import NVIDIA, TITLES
 from pipeline.formats.versions import branch_of, numbers_of, starts_with
 from pipeline.pools.labels import GPU
 from pipeline.resolve.assessment import EvidenceGrade, assess, describe_failure
-from pipeline.resolve.fit import unlisted_gpus
+from pipeline.resolve.fit import toolkit_problem, unlisted_gpus
 from pipeline.resolve.no_match import explain_no_match
 from pipeline.resolve.request import NodeRequirements
 from pipeline.resolve.resolver import fitting_pairs, resolution_of
-from pipeline.vendors.nvidia.toolkit import device_plugin_problem
 
 
 class NodeAuditor:
@@ -291,7 +290,7 @@ class NodeAuditor:
     def _why_not_built(self, request: NodeRequirements, driver: str) -> str:
         subject = f"{request.flavor} {request.os_version} with {driver}"
         for pair in filter(request.accepts_image_of, self._manifest.pairs):
-            if pair.status != "built" and starts_with(pair.driver, driver.partition("-r")[0]):
+            if pair.status != "built" and starts_with(pair.driver, without_revision(driver)):
                 verb = "is excluded" if pair.status == "excluded" else "failed to build"
                 return f"{subject} {verb}: {pair.reason}"
         return f"the manifest has no {subject}"
@@ -311,7 +310,7 @@ class NodeAuditor:
             finding = replace(finding, status="covered").with_reasons(assessment.note)
         if assessment.grade == EvidenceGrade.UNKNOWN or self._may_not_know_gpu(built):
             finding = finding.at_best("unknown")
-        if built.image and built.image.toolkit and device_plugin_problem(built.image.toolkit):
+        if toolkit_problem(built):
             # No label tells which device plugin it runs.
             finding = finding.at_best("untested")
         if built.pair.withdrawal:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pipeline.audit import fallback_match
 from pipeline.audit.finding import NodeFinding
 from pipeline.audit.fleet import AlikeNodes, NodeFacts
-from pipeline.audit.requested_driver import STALE_LABEL
+from pipeline.audit.requested_driver import STALE_LABEL, without_revision
 from pipeline.audit.stock_nodes import is_its_release, requested_tag, running_on, stock_pairs
 from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of, installers_of
 from pipeline.formats.kubernetes import minor_in
@@ -98,7 +98,7 @@ class NodeMatch:
             return [IN_TREE] if self.is_adopted and self.has_gpu else []
         requested = self.facts.requested_driver
         loaded = self.facts.loaded_driver
-        if requested and loaded and not starts_with(loaded, requested.partition("-r")[0]):
+        if requested and loaded and not starts_with(loaded, without_revision(requested)):
             return [requested, loaded]
         if requested and "." in requested:
             return [requested]

@@ -41,6 +41,11 @@ class RequestedDriver:
     fault: tuple[Status, str] | None = None
 
 
+def without_revision(version: str) -> str:
+    """Return 550.163.01 for 550.163.01-r2."""
+    return version.partition("-r")[0]
+
+
 def unfinished_change(labels: Mapping[str, str]) -> str | None:
     """Say so if the operator has yet to give the node the installer that its pool asks for."""
     state = labels.get(_UPGRADE_STATE, _DONE)
@@ -62,7 +67,7 @@ def asked_fallback(
     label, owner = labels.get(DRIVER, ""), labels.get(_OWNER)
     if owner and owner.startswith(FALLBACK_OBJECT):
         # A pool's own object changes its version, and the label does not follow.
-        return RequestedDriver(loaded or version_in(label).partition("-r")[0], has_revision=False)
+        return RequestedDriver(loaded or without_revision(version_in(label)), has_revision=False)
     if FALLBACK_MARK in label and owner in (None, object_name_for(label)):
         return RequestedDriver(version_in(label))
     return None
@@ -92,7 +97,7 @@ def by_labels(labels: Mapping[str, str], loaded: str | None) -> RequestedDriver:
     owner = labels.get(_OWNER)
     if not label or owner == object_name_for(labels[DRIVER]):
         return RequestedDriver(label)
-    version = label.partition("-r")[0]
+    version = without_revision(label)
     if not owner:
         # An older operator does not say which object serves the node.
         return RequestedDriver(label, is_doubtful=bool(loaded and not starts_with(loaded, version)))

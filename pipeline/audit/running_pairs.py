@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.audit.fallback_match import for_its_system
 from pipeline.audit.fleet import NodeFacts, groups_of
-from pipeline.audit.kubectl import MAX_BYTES, parse_node_list
+from pipeline.audit.node_lists import read_nodes
+from pipeline.audit.requested_driver import without_revision
 from pipeline.formats.built_pairs import BuiltPair, built_pairs
 from pipeline.formats.manifest import Fallback, Manifest, Pair
-from pipeline.host.user_files import display_path, read_bytes
+from pipeline.host.user_files import display_path
 
 
 class NodeLists:
@@ -22,7 +24,7 @@ class NodeLists:
         self._examples: dict[NodeFacts, str] = {}
         for file in files:
             name = display_path(file)
-            for group in groups_of(parse_node_list(name, read_bytes(file, MAX_BYTES))):
+            for group in groups_of(read_nodes(file)):
                 self._examples.setdefault(group.facts, f"node {group.nodes[0]} of {name}")
 
     def running_pairs(self, manifest: Manifest) -> dict[tuple[str, str | None], str]:
@@ -36,7 +38,7 @@ class NodeLists:
                 if _may_have_booted(facts, manifest.name, pairs[0].pair):
                     for built in _with_its_driver(facts, pairs):
                         running.setdefault(built.ids, node)
-            for fallback in manifest.fallbacks:
+            for fallback in for_its_system(manifest, facts):
                 if _may_compile(facts, fallback):
                     running.setdefault(fallback.ids, node)
         return running
@@ -45,9 +47,8 @@ class NodeLists:
 def _may_compile(facts: NodeFacts, fallback: Fallback) -> bool:
     """Whether the node may run this fallback installer. One with its driver loaded always may."""
     asked = facts.asked_fallback.version if facts.asked_fallback else None
-    drivers = {name.partition("-r")[0] for name in (asked, facts.loaded_driver) if name}
-    is_its_system = facts.arch in ("", fallback.arch) and facts.os_tag in (None, fallback.os_tag)
-    return is_its_system and fallback.driver in drivers
+    drivers = {without_revision(name) for name in (asked, facts.loaded_driver) if name}
+    return fallback.driver in drivers
 
 
 def _may_have_booted(facts: NodeFacts, matrix_name: str, pair: Pair) -> bool:
@@ -64,7 +65,7 @@ def _with_its_driver(facts: NodeFacts, pairs: list[BuiltPair]) -> list[BuiltPair
         return pairs
     # A node that has not restarted its driver may still run an earlier revision.
     names = [
-        name.partition("-r")[0] for name in (facts.requested_driver, facts.loaded_driver) if name
+        without_revision(name) for name in (facts.requested_driver, facts.loaded_driver) if name
     ]
     # With another driver than these, the node still needs the disk.
     return [built for built in pairs if any(map(built.has_driver, names))] or pairs

@@ -11,11 +11,10 @@ from pipeline.node.driver.fit import EXTRA_GPUS
 from pipeline.node.gpus import ModuleType
 from pipeline.project.features.model import names_in
 from pipeline.resolve.evidence import PairEvidence, has_checked_driver_root
-from pipeline.resolve.fit import has_capability, names_of, unlisted_gpus
+from pipeline.resolve.fit import has_capability, names_of, toolkit_problem, unlisted_gpus
 from pipeline.resolve.grace import grace_caveats
 from pipeline.resolve.hardware import Machine
 from pipeline.resolve.request import NodeRequirements
-from pipeline.vendors.nvidia.toolkit import device_plugin_problem
 
 
 def caveats_of(
@@ -25,11 +24,7 @@ def caveats_of(
     evidence = PairEvidence.of(built, module_type, request.hardware)
     yield from _fallback_caveats(built)
     yield from _age_caveats(built, today)
-    if (
-        built.image
-        and built.image.toolkit
-        and (problem := device_plugin_problem(built.image.toolkit))
-    ):
+    if problem := toolkit_problem(built):
         yield problem
     yield from fault_caveats(built, request)
     yield from failure_caveats(built, evidence.failures())

@@ -13,6 +13,7 @@ from pipeline.node.gpus import ModuleType
 from pipeline.project.features.model import names_in
 from pipeline.resolve.hardware import Gpu
 from pipeline.resolve.in_tree import kernel_module_for, obstacle_for
+from pipeline.vendors.nvidia.toolkit import device_plugin_problem
 
 AUTODRIVER = "autodriver"
 
@@ -23,6 +24,13 @@ def has_capability(built: BuiltPair, name: str) -> bool:
     if name == "efa" and built.os_tag == GARDEN_LINUX_TAG:
         return True
     return name in (built.image.capabilities if built.image else built.pair.kernel_capabilities)
+
+
+def toolkit_problem(built: BuiltPair) -> str | None:
+    """Say why NVIDIA's device plugin cannot use the image's toolkit, if it has one."""
+    if not built.image or not built.image.toolkit:
+        return None
+    return device_plugin_problem(built.image.toolkit)
 
 
 def listed_module_types(built: BuiltPair, gpu: Gpu) -> tuple[ModuleType, ...]:

@@ -10,11 +10,16 @@ from pipeline.formats.versions import VersionRange
 from pipeline.project.features.model import names_in
 from pipeline.resolve.branches import known_cuda_level
 from pipeline.resolve.evidence import PairEvidence
-from pipeline.resolve.fit import gpu_doubt, gpu_obstacle, has_capability, module_type_for
+from pipeline.resolve.fit import (
+    gpu_doubt,
+    gpu_obstacle,
+    has_capability,
+    module_type_for,
+    toolkit_problem,
+)
 from pipeline.resolve.grace import grace_obstacle
 from pipeline.resolve.hardware import Gpu, Hardware, Machine
 from pipeline.resolve.known_bad import Fault, FaultContext, MigUse, faults_of
-from pipeline.vendors.nvidia.toolkit import device_plugin_problem
 
 
 @dataclass(frozen=True)
@@ -178,10 +183,8 @@ class NodeRequirements:
 
     def toolkit_obstacle(self, built: BuiltPair) -> str | None:
         """Say why the image's container toolkit does not work with the device plugin."""
-        if not self.needs_device_plugin or not built.image or built.is_in_tree:
-            return None
-        if problem := device_plugin_problem(built.image.toolkit):
-            return f"is on {built.image.id}, whose {problem}"
+        if self.needs_device_plugin and (problem := toolkit_problem(built)):
+            return f"is on {built.pair.node}, whose {problem}"
         return None
 
     def kubernetes_obstacle(self, built: BuiltPair) -> str | None:

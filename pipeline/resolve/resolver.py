@@ -14,10 +14,9 @@ from pipeline.formats.versions import numbers_of, os_order
 from pipeline.node.gpus import ModuleType
 from pipeline.resolve.caveats import caveats_of
 from pipeline.resolve.evidence import has_checked_driver_root, runs_of
-from pipeline.resolve.fit import module_type_for
+from pipeline.resolve.fit import module_type_for, toolkit_problem
 from pipeline.resolve.no_match import explain_no_match
 from pipeline.resolve.request import NodeRequirements
-from pipeline.vendors.nvidia.toolkit import device_plugin_problem
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def _rank(built: BuiltPair, request: NodeRequirements) -> tuple[object, ...]:
         request.is_native(built.pair),
         not built.cluster_failure,
         not evidence.failures_near(request.all_gpus),
-        not (built.image and built.image.toolkit and device_plugin_problem(built.image.toolkit)),
+        not toolkit_problem(built),
         not request.fabric_gap(built),
         built.image is not None,
         request.under_operator and has_checked_driver_root(built),
