@@ -1,4 +1,4 @@
-"""Audits a running fleet against a manifest, pool by pool. The reports are the task's JSON."""
+"""Audits a running fleet against a manifest, pool by pool."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,23 +11,21 @@ from pipeline.audit.fleet import AlikeNodes, NodeFacts
 from pipeline.audit.kubernetes import (
     KubernetesAuditor,
     KubernetesQuestion,
-    KubernetesReport,
     cluster_versions,
 )
 from pipeline.audit.node_auditor import NodeAuditor
 from pipeline.audit.node_match import Members, NodeMatch
 from pipeline.audit.package_query import PackageQuery
-from pipeline.audit.packages import PackageReport, package_report
-from pipeline.audit.progress import ClusterCount, VersionCount, count_by_cluster, count_by_version
+from pipeline.audit.packages import package_report
+from pipeline.audit.progress import count_by_cluster, count_by_version
+from pipeline.audit.reports import AuditReport, GroupReport, PoolReport, UpgradeReport
 from pipeline.audit.sboms import Sboms
 from pipeline.errors import InputError, suggest
 from pipeline.formats.manifest import Channel, Manifest
 from pipeline.formats.naming import flavor_covers
-from pipeline.formats.scan import FeedState
 from pipeline.formats.tables import ExtraTables
 from pipeline.formats.vendors import NVIDIA
 from pipeline.formats.versions import os_order
-from pipeline.node.gpus import ModuleType
 from pipeline.resolve.branches import with_branch_facts
 from pipeline.resolve.fit import names_of
 from pipeline.resolve.hardware import Hardware
@@ -62,117 +60,6 @@ class AuditOptions:
     def accepts(self, status: Status) -> bool:
         """Whether a pool with this status passes the audit."""
         return severity_of(status) <= severity_of("covered" if self.strict else "untested")
-
-
-@dataclass(frozen=True)
-class GroupReport:
-    """The finding for the nodes of one pool that are alike."""
-
-    status: Status
-    reasons: tuple[str, ...]
-    warnings: tuple[str, ...]
-    adopted: bool
-    os_version: str | None
-    driver: str | None
-    instance_type: str | None
-    gpu: str | None
-    image: str | None
-    installer: str | None
-    module_type: ModuleType | None
-    nodes: tuple[str, ...]
-    # The kernel for which its nodes compile their driver, if they run a fallback installer.
-    fallback_kernel: str | None = None
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "status": self.status,
-            "reasons": self.reasons,
-            "warnings": self.warnings,
-            "adopted": self.adopted,
-            "os_version": self.os_version,
-            "driver": self.driver,
-            "instance_type": self.instance_type,
-            "gpu": self.gpu,
-            "image": self.image,
-            "installer": self.installer,
-            "module_type": self.module_type,
-            "nodes": self.nodes,
-            **({"fallback_kernel": self.fallback_kernel} if self.fallback_kernel else {}),
-        }
-
-
-@dataclass(frozen=True)
-class PoolReport:
-    """A pool's groups, the worst first. The pool has the status of that one."""
-
-    name: str
-    status: Status
-    ok: bool
-    groups: tuple[GroupReport, ...]
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "name": self.name,
-            "status": self.status,
-            "ok": self.ok,
-            "groups": [group.to_json() for group in self.groups],
-        }
-
-
-@dataclass(frozen=True)
-class UpgradeReport:
-    """The pools as they would be on another OS version."""
-
-    os_version: str
-    safe: bool
-    pools: tuple[PoolReport, ...]
-
-    def to_json(self) -> dict[str, object]:
-        return {
-            "os_version": self.os_version,
-            "safe": self.safe,
-            "pools": [pool.to_json() for pool in self.pools],
-        }
-
-
-@dataclass(frozen=True)
-class AuditReport:
-    """All that an audit found. `nodes_left_out` have no GPU and no image of the manifest."""
-
-    ok: bool
-    clusters: tuple[ClusterCount, ...]
-    versions: tuple[VersionCount, ...]
-    pools: tuple[PoolReport, ...]
-    upgrade: UpgradeReport | None
-    packages: tuple[PackageReport, ...]
-    kubernetes: KubernetesReport | None
-    advisories: tuple[AdvisoryReport, ...]
-    # The feeds that the answers to `advisories` rest on.
-    feeds: tuple[FeedState, ...]
-
-    @property
-    def nodes(self) -> int:
-        return sum(cluster.nodes for cluster in self.clusters)
-
-    @property
-    def nodes_left_out(self) -> int:
-        return sum(cluster.nodes_left_out for cluster in self.clusters)
-
-    def to_json(self) -> dict[str, object]:
-        """The document of `audit --json`."""
-        return {
-            "ok": self.ok,
-            "nodes": self.nodes,
-            "nodes_left_out": self.nodes_left_out,
-            "pools": [pool.to_json() for pool in self.pools],
-            "upgrade": self.upgrade.to_json() if self.upgrade else None,
-            "packages": [package.to_json() for package in self.packages],
-            "kubernetes": self.kubernetes.to_json() if self.kubernetes else None,
-            "clusters": [cluster.to_json() for cluster in self.clusters],
-            "versions": [version.to_json() for version in self.versions],
-            "cves": [advisory.to_json() for advisory in self.advisories],
-            "feeds": [feed.model_dump(mode="json") for feed in self.feeds],
-        }
 
 
 def audit(

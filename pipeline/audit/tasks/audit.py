@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pipeline.audit.fleet import groups_of_clusters
 from pipeline.audit.node_lists import NodeList, read_clusters
-from pipeline.audit.run import AuditOptions, AuditReport, audit
+from pipeline.audit.reports import AuditReport
+from pipeline.audit.run import AuditOptions, audit
 from pipeline.audit.tasks.wording import describe_audit
 from pipeline.errors import HostError
 from pipeline.host.reporter import Reporter

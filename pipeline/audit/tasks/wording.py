@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pipeline.audit.kubernetes import KubernetesReport
 from pipeline.audit.packages import PackageReport
 from pipeline.audit.progress import VersionCount
-from pipeline.audit.run import AuditReport, PoolReport, UpgradeReport
+from pipeline.audit.reports import AuditReport, PoolReport, UpgradeReport
 from pipeline.audit.tasks.advisory_wording import describe_advisory
 from pipeline.text.lists import first_few
 from pipeline.text.plurals import count_of
