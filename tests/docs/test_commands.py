@@ -12,7 +12,7 @@ from pipeline.host import shipped
 from pipeline.signing.envelopes import generate_keys
 from pipeline.smoke.evidence import REQUIRED_CHECKS
 from tests.support import clusters, fleets, releases
-from tests.support.aws import report
+from tests.support.aws_launches import report
 from tests.support.feeds import PlantedFeeds
 from tests.support.files import MANUAL, MATRIX, write
 from tests.support.kms import create_key

@@ -14,7 +14,7 @@ from pipeline.clouds.aws import amis
 from pipeline.smoke.evidence import REQUIRED_CHECKS
 from pipeline.vendors.nvidia.pins import toolkit
 from tests.support.archive import Archive
-from tests.support.aws import report
+from tests.support.aws_launches import report
 from tests.support.dists import made_up
 from tests.support.files import edit, project_of, stand_in_lock, write
 from tests.support.locking import archive, signers  # noqa: F401

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pipeline.publish.amis.pruning import AmiPruner
-from tests.support.aws import ACCOUNT
 from tests.support.aws_policies import deny_later_rights
+from tests.support.aws_requests import ACCOUNT
 from tests.support.files import write
 from tests.support.fleets import node
 from tests.support.releases import KERNEL, NEXT_KERNEL, built, published

@@ -10,8 +10,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from werkzeug.wrappers import Response
 
-from tests.support.aws import RefusedError
 from tests.support.aws_policies import actions_of, policy_on
+from tests.support.aws_requests import RefusedError
 from tests.support.files import REPOSITORY
 from tests.support.releases import (
     ARM_KERNEL,

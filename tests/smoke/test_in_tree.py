@@ -19,7 +19,7 @@ from pipeline.smoke.on_node.judge import NodeJudge
 from pipeline.smoke.on_node.watch import JobOutput
 from pipeline.smoke.payload import driver_settings
 from tests.support import node_smoke, releases
-from tests.support.aws import report
+from tests.support.aws_launches import report
 from tests.support.dists import request_in
 from tests.support.ec2_smoke import SMOKE, dist
 from tests.support.files import write

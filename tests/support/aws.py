@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import re
-import struct
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
@@ -16,55 +15,43 @@ from urllib.parse import parse_qsl, quote
 
 import boto3
 import botocore.handlers
-import requests
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 from cryptography.hazmat.primitives.hashes import SHA256
 from moto import settings
 from moto.ec2.models import ec2_backends
-from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.kms.models import kms_backends
 from moto.moto_api._internal.models import moto_api_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
-from pyuefivars.aws import AWSUEFIVarStore
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
 from tests.support import aws_model
 from tests.support.aws_accounts import AccountCalls
-from tests.support.aws_requests import ACCOUNT, REGION, RefusedError, backend_of, region_of, require
-from tests.support.dists import request_in
+from tests.support.aws_images import ImageCalls
+from tests.support.aws_launches import LaunchCalls
+from tests.support.aws_requests import (
+    ACCOUNT,
+    REGION,
+    RefusedError,
+    checksum,
+    region_of,
+    require,
+)
 
-BLOCK = 524288
-ZEROS = bytes(BLOCK)
-_RESERVATION = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
 
-
-def checksum(data):
-    return base64.b64encode(hashlib.sha256(data).digest()).decode()
-
-
-class StrictAws(AccountCalls):
+class StrictAws(AccountCalls, ImageCalls, LaunchCalls):
     """`faults[action]` lists the errors that its next calls get. `after` is called with each
-    action once it has taken effect, and `on_launch` with each instance's request. `gate` is given
-    each action with the function that carries it out."""
+    action once it has taken effect. `gate` is given each action with the function that carries it
+    out."""
 
     def __init__(self):
         super().__init__()
-        self.blocks_per_gib = 2048
         self.calls = []
         self.violations = []
-        self.launches = []
         self.faults = defaultdict(list)
-        self.after = self.on_launch = lambda *_: None
+        self.after = lambda *_: None
         self.gate = lambda action, work: work()
-        self.deprecations = {}
         self.honours_conditions = True
-        self.snapshots = {}
-        self.amis = {}
-        # By id, the fields of each capacity reservation, as EC2's service model names them.
-        self.reservations = {}
-        self._seen_ended = set()
-        self._tokens = {}
         self._moto = DomainDispatcherApplication(create_backend_app)
         self.one_at_a_time = threading.Lock()
         self._http = make_server("127.0.0.1", 0, Request.application(self._serve), threaded=True)
@@ -112,27 +99,6 @@ class StrictAws(AccountCalls):
             + [*self.backend.amis, *self.backend.snapshots]
             + [entry["Key"] for entry in objects]
         )
-
-    def write_disk(self, ami, path):
-        """Write an AMI's disk to a file, as an encrypted volume would read.
-
-        That is, it has noise where nothing was written.
-        """
-        snapshot = self.snapshots[self.amis[ami]["BlockDeviceMapping.1.Ebs.SnapshotId"]]
-        with path.open("wb") as disk:
-            for index in range(snapshot["size"] * self.blocks_per_gib):
-                disk.write(snapshot["blocks"].get(index) or os.urandom(BLOCK))
-
-    def enrolled(self, ami):
-        """Return the one certificate in each of an AMI's UEFI variables, by variable."""
-        found = {}
-        for variable in AWSUEFIVarStore(self.amis[ami]["UefiData"].encode()).vars:
-            whole, header, entry = struct.unpack_from("<III", variable.data, 16)
-            assert whole == len(variable.data)
-            assert header == 0
-            assert entry == whole - 28
-            found[variable.name] = variable.data[44:]
-        return found
 
     def _check_call(self, params, model, **_):
         """Record what AWS would refuse in a call. Every later client of this process runs it."""
@@ -208,195 +174,6 @@ class StrictAws(AccountCalls):
         claimed = request.headers.get("x-amz-checksum-sha256")
         require(claimed in (None, checksum(request.get_data())), "BadDigest")
         return self._forward(request)
-
-    def _on_StartSnapshot(self, request, _):
-        asked = request.get_json()
-        require(10 <= asked["Timeout"] <= 4320 and asked["ClientToken"], "ValidationException")
-        response = self._forward(request)
-        name = json.loads(response.data)["SnapshotId"]
-        self.snapshots[name] = {"size": asked["VolumeSize"], "blocks": {}, "state": "open"}
-        snapshot = backend_of(request).snapshots[name]
-        self._encrypt(
-            request, snapshot, asked.get("KmsKeyArn"), is_encrypted=asked.get("Encrypted")
-        )
-        return response
-
-    def _on_PutSnapshotBlock(self, request, _):
-        _, _, name, _, index = request.path.split("/")
-        snapshot = self.snapshots[name]
-        data = request.get_data()
-        require(snapshot["state"] == "open", "ValidationException")
-        require(int(index) < snapshot["size"] * self.blocks_per_gib, "ValidationException")
-        require(
-            len(data) == BLOCK == int(request.headers["x-amz-Data-Length"]), "ValidationException"
-        )
-        require(request.headers["x-amz-Checksum"] == checksum(data), "ValidationException")
-        snapshot["blocks"][int(index)] = ZEROS if data == ZEROS else data
-        return Response("{}", 201)
-
-    def _on_CompleteSnapshot(self, request, _):
-        snapshot = self.snapshots[request.path.rpartition("/")[2]]
-        digests = b"".join(
-            hashlib.sha256(b).digest() for _, b in sorted(snapshot["blocks"].items())
-        )
-        require(
-            int(request.headers["x-amz-ChangedBlocksCount"]) == len(snapshot["blocks"]),
-            "ValidationException",
-        )
-        require(request.headers["x-amz-Checksum"] == checksum(digests), "ValidationException")
-        snapshot["state"] = "pending"
-        return Response('{"Status": "pending"}', 202)
-
-    def _on_DescribeSnapshots(self, request, form):
-        for name, entry in backend_of(request).snapshots.items():
-            state = self.snapshots.get(name, {"state": "completed"})["state"]
-            entry.status = "completed" if state == "completed" else "pending"
-            if state == "pending":
-                self.snapshots[name]["state"] = "completed"
-        return self._forward(request)
-
-    def _on_RegisterImage(self, request, form):
-        snapshot = self.snapshots[form["BlockDeviceMapping.1.Ebs.SnapshotId"]]
-        require(snapshot["state"] == "completed", "IncorrectState")
-        require(re.fullmatch(r"[\w()\[\] ./'@-]{3,128}", form["Name"]), "InvalidAMIName.Malformed")
-        require(len(form.get("UefiData", "")) <= 64000, "InvalidParameterValue")
-        backend = backend_of(request)
-        if any(ami.name == form["Name"] for ami in backend.amis.values()):
-            # A release may lose the race for its name.
-            is_test = form["Name"].startswith("gpubake-smoke")
-            raise RefusedError("InvalidAMIName.Duplicate", is_our_fault=is_test)
-        require(
-            form["RootDeviceName"] == form["BlockDeviceMapping.1.DeviceName"],
-            "InvalidBlockDeviceMapping",
-        )
-        before = set(backend.snapshots)
-        response = self._forward(request)
-        name = re.search(r"ami-\w+", response.get_data(as_text=True))[0]
-        self.amis[name] = form
-        # moto invents a snapshot for the image, and drops the tags.
-        for invented in set(backend.snapshots) - before:
-            del backend.snapshots[invented]
-        backend.amis[name].ebs_snapshot = backend.snapshots[
-            form["BlockDeviceMapping.1.Ebs.SnapshotId"]
-        ]
-        backend.create_tags([name], tags_of(form))
-        return response
-
-    def _on_CopyImage(self, request, form):
-        backend = backend_of(request)
-        require(backend.region_name != form["SourceRegion"], "InvalidRequest")
-        require(0 < len(form["ClientToken"]) <= 128, "InvalidParameterValue")
-        if (token := (backend.region_name, form["ClientToken"])) not in self._tokens:
-            self._tokens[token] = response = self._forward(request)
-            name = re.search(r"ami-\w+", response.get_data(as_text=True))[0]
-            self.amis[name] = self.amis[form["SourceImageId"]]
-            backend.create_tags([name, backend.amis[name].ebs_snapshot.id], tags_of(form))
-            source = ec2_backends[ACCOUNT][form["SourceRegion"]].amis[form["SourceImageId"]]
-            is_encrypted = form.get("Encrypted") == "true" or source.ebs_snapshot.encrypted
-            snapshot = backend.amis[name].ebs_snapshot
-            self._encrypt(request, snapshot, form.get("KmsKeyId"), is_encrypted=is_encrypted)
-        return self._tokens[token]
-
-    def _on_EnableImageDeprecation(self, request, form):
-        ahead = datetime.fromisoformat(form["DeprecateAt"]) - datetime.now(UTC)
-        require(timedelta() < ahead < timedelta(days=3653), "InvalidParameterValue")
-        require(form["ImageId"] in backend_of(request).amis, "InvalidAMIID.NotFound")
-        self.deprecations[form["ImageId"]] = form["DeprecateAt"]
-        return Response("<Response><return>true</return></Response>")
-
-    def _on_DescribeImages(self, request, _):
-        response = self._forward(request)
-        deprecated = [(ami, {"deprecationTime": when}) for ami, when in self.deprecations.items()]
-        for name, fields in (*deprecated, *self.image_fields.items()):
-            own = f"<imageId>{name}</imageId>"
-            more = "".join(f"<{key}>{value}</{key}>" for key, value in fields.items())
-            response.data = response.data.replace(own.encode(), (own + more).encode())
-        return response
-
-    def _on_DeregisterImage(self, request, form):
-        backend = backend_of(request)
-        ami = backend.amis.get(form["ImageId"])
-        response = self._forward(request)
-        if ami and form.get("DeleteAssociatedSnapshots") == "true":
-            backend.snapshots.pop(ami.ebs_snapshot.id, None)
-        return response
-
-    def _on_DeleteSnapshot(self, request, form):
-        users = (
-            a
-            for a in self.backend.amis
-            if self.amis.get(a, {}).get("BlockDeviceMapping.1.Ebs.SnapshotId") == form["SnapshotId"]
-        )
-        require(not any(users), "InvalidSnapshot.InUse")
-        return self._forward(request)
-
-    def _on_DescribeCapacityReservations(self, _, form):
-        name = form["CapacityReservationId.1"]
-        if name not in self.reservations:
-            raise RefusedError("InvalidCapacityReservationId.NotFound", is_our_fault=False)
-        fields = self.reservations[name] | {"availableInstanceCount": self._room_in(name)}
-        # An instance keeps its place for a while after its end: here, until the next look.
-        self._seen_ended = {i.id for i in self.backend.all_instances() if i.state == "terminated"}
-        item = "".join(f"<{key}>{value}</{key}>" for key, value in fields.items())
-        return Response(
-            f"<R><capacityReservationSet><item>{item}</item></capacityReservationSet></R>"
-        )
-
-    def _room_in(self, name):
-        inside = {launch["id"] for launch in self.launches if launch.get(_RESERVATION) == name}
-        return self.reservations[name]["totalInstanceCount"] - len(inside - self._seen_ended)
-
-    def _check_reserved_launch(self, form):
-        reservation = self.reservations[form[_RESERVATION]]
-        is_block = reservation["reservationType"] == "capacity-block"
-        zone = self.backend.get_subnet(form["SubnetId"]).availability_zone
-        asked = (form["InstanceType"], zone, form.get("InstanceMarketOptions.MarketType"))
-        own = (reservation["instanceType"], reservation["availabilityZone"])
-        require(asked == (*own, "capacity-block" if is_block else None), "InvalidParameterValue")
-        require(self._room_in(form[_RESERVATION]) > 0, "ReservationCapacityExceeded")
-
-    def _on_RunInstances(self, request, form):
-        if earlier := self._tokens.get(form["ClientToken"]):
-            require(earlier[0] == form, "IdempotentParameterMismatch")
-            return earlier[1]
-        if "UserData" not in form:
-            return self._forward(request)
-        if _RESERVATION in form:
-            self._check_reserved_launch(form)
-        self._check_quota(request, form)
-        ami = self.amis[form["ImageId"]]
-        user_data = base64.b64decode(form["UserData"]).decode()
-        require(len(form["ClientToken"]) <= 64 and len(user_data) <= 16384, "InvalidParameterValue")
-        processor = INSTANCE_TYPES[form["InstanceType"]]["ProcessorInfo"]
-        require(ami["Architecture"] in processor["SupportedArchitectures"], "InvalidParameterValue")
-        needed = {"VirtualizationType": "hvm", "EnaSupport": "true"}
-        require(needed.items() <= ami.items(), "InvalidParameterCombination")
-        modes = [*INSTANCE_TYPES[form["InstanceType"]]["SupportedBootModes"], "uefi-preferred"]
-        require(ami["BootMode"] in modes, "InvalidParameterValue")
-        response = self._forward(request)
-        self._tokens[form["ClientToken"]] = form, response
-        launch = form | {
-            "id": re.search(r">(i-\w+)<", response.get_data(as_text=True))[1],
-            "script": user_data,
-        }
-        launch["request"] = request_in(user_data)
-        self.launches.append(launch)
-        threading.Thread(target=self.on_launch, args=(launch,), daemon=True).start()
-        return response
-
-
-def tags_of(form):
-    keys = (key for key in form if re.fullmatch(r"TagSpecification\.1\.Tag\.\d+\.Key", key))
-    return {form[key]: form[key.replace("Key", "Value")] for key in keys}
-
-
-def report(launch, events):
-    """Upload a launch's log and events, as the guest does."""
-    request = launch["request"]
-    lines = "".join(f"{json.dumps(event)}\n" for event in events)
-    for key, content in (("log_url", "kernel: the log"), ("result_url", lines)):
-        headers = {"Content-Type": "application/octet-stream", **request["put_headers"]}
-        requests.put(request[key], content, headers=headers).raise_for_status()
 
 
 def _rest_action(service, request):

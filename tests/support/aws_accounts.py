@@ -23,6 +23,7 @@ class AccountCalls:
     """A part of `StrictAws`."""
 
     def __init__(self):
+        super().__init__()
         # In processors, by the quota's code. Launches are held to G_ON_DEMAND.
         self.quotas = defaultdict(lambda: 10_000)
         # The default key of each region in which EBS encrypts by default.

@@ -1,5 +1,7 @@
-"""What the parts of the stand-in for AWS share: whose a request is, and how one is refused."""
+"""What the parts of the stand-in for AWS share: how a request is read, and how one is refused."""
 
+import base64
+import hashlib
 import re
 
 from moto.ec2.models import ec2_backends
@@ -26,3 +28,12 @@ def region_of(request):
 
 def backend_of(request):
     return ec2_backends[ACCOUNT][region_of(request)]
+
+
+def tags_of(form):
+    keys = (key for key in form if re.fullmatch(r"TagSpecification\.1\.Tag\.\d+\.Key", key))
+    return {form[key]: form[key.replace("Key", "Value")] for key in keys}
+
+
+def checksum(data):
+    return base64.b64encode(hashlib.sha256(data).digest()).decode()

@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.smoke.evidence import REQUIRED_CHECKS
-from tests.support.aws import report
+from tests.support.aws_launches import report
 from tests.support.dists import made_up
 
 SMOKE = ("smoke", "--on", "ec2", "--bucket", "staging")

@@ -1,6 +1,6 @@
 """Keys in the stand-in for AWS KMS."""
 
-from tests.support.aws import REGION
+from tests.support.aws_requests import REGION
 
 ALIAS = "awskms:///alias/release"
 

@@ -10,8 +10,9 @@ import pytest
 from pipeline.clouds.aws.client import AwsError
 from pipeline.node.smoke.bootstrap import CALLING, REACHED
 from pipeline.smoke.cloud.watch import InstanceWatcher
-from tests.support.aws import report, tags_of
+from tests.support.aws_launches import report
 from tests.support.aws_policies import actions_of, policy_on
+from tests.support.aws_requests import tags_of
 from tests.support.dists import GPUS, made_up
 from tests.support.ec2_smoke import BLOCKS, SMOKE, checks, dist, runs
 from tests.support.releases import KERNEL, for_stock_nodes, new_certificate, rewritten, signed

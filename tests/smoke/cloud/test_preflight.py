@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from tests.support.aws import report
 from tests.support.aws_accounts import G_ON_DEMAND, G_SPOT
+from tests.support.aws_launches import report
 from tests.support.aws_policies import deny_later_rights
 from tests.support.dists import made_up
 from tests.support.ec2_smoke import SMOKE, checks, dist, runs
