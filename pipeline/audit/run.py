@@ -110,7 +110,9 @@ def audit(
     if minor := options.kubernetes:
         question = KubernetesQuestion(minor, options.upgrade_to, whole, options.channel, today)
         kubernetes = question.report(pools)
-    sboms = Sboms(store, {image.digest: its for each, its in others for image in each.images})
+    elsewhere = {image.digest: its for each, its in others for image in each.images}
+    elsewhere |= {entry.digest: its for each, its in others for entry in each.all_installers}
+    sboms = Sboms(store, elsewhere)
     packages = tuple(
         package_report(query, pools, sboms, manifests, options.channel)
         for query in options.packages

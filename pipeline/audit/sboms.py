@@ -39,7 +39,7 @@ class Sboms:
     """The SBOMs in a store. Each is read once, and only when it is needed."""
 
     def __init__(self, store: Store, elsewhere: Mapping[str, Store] | None = None) -> None:
-        """`elsewhere` gives the store of each other vendor's image, by its digest."""
+        """`elsewhere` gives the store of each other vendor's artifact, by its digest."""
         self._store = store
         self._elsewhere = elsewhere or {}
         self._sboms: dict[tuple[str, str], ListedContents | str] = {}

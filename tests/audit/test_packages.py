@@ -27,9 +27,11 @@ from pipeline.formats.attestations.sbom_entries import SbomEntry
 from pipeline.formats.digests import Blob
 from pipeline.formats.manifest import File
 from pipeline.project.plan import make_plan
+from pipeline.stores.folder import FolderStore
 from pipeline.vendors.nvidia.sbom import driver_component, toolkit_component
 from tests.support.files import MATRIX, project_of, stand_in_lock, write
 from tests.support.fleets import NEW, OLD, Release, node, node_list
+from tests.support.other_vendors import published_for
 
 TOOLKIT = "nvidia-container-toolkit"
 
@@ -310,6 +312,16 @@ def release_with(sboms, flavor="aws-gardener"):
 
 
 TWO_POOLS = node("a", "a"), node("b", "b", os_version="13.3.0")
+
+
+def test_an_installers_sbom_is_found_if_another_vendors_manifest_comes_first(here):
+    nvidia = release_with({"13.2.0": sbom_of(deb("kmod", "34-1"))}).manifest()
+    store = SimpleNamespace(document=lambda file: SBOMS[file.sha256])
+    groups = groups_of(parse_node_list("nodes", node_list(node("a")).encode()))
+    options = AuditOptions(packages=(PackageQuery.parse("kmod<30"),))
+    first = published_for("amd"), FolderStore(here)
+    report = audit(*first, groups, options, date(2026, 6, 1), others=[(nvidia, store)])
+    assert report.packages[0].status == "not-affected"
 
 
 @pytest.mark.parametrize(
