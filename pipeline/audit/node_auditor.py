@@ -27,6 +27,8 @@ from pipeline.resolve.no_match import explain_no_match
 from pipeline.resolve.request import NodeRequirements
 from pipeline.resolve.resolver import fitting_pairs, resolution_of
 
+_UNKNOWN_NEXT_DRIVER = f"its labels do not show which driver it will keep; {LIST_THE_DRIVERS}"
+
 
 class NodeAuditor:
     """Audits one kind of node. Where its labels allow several pairs, the worst one counts."""
@@ -58,6 +60,8 @@ class NodeAuditor:
             return fault
         if self._node.fallbacks and not self._node.picks_at_boot:
             finding = audit_upgraded_fallback(self._node, os_version, self._request.channel)
+            if self._facts.requested.is_doubtful:
+                finding = finding.with_reasons(_UNKNOWN_NEXT_DRIVER, at_best="unknown")
             return with_upgrade_hazards(with_second_vendor(finding, self._node), self._node)
         finding = self._audit_upgraded(os_version)
         if not self._node.has_gpu:
@@ -65,8 +69,7 @@ class NodeAuditor:
         finding = with_driver_root(finding, self._node, self._audit_running())
         finding = self._with_missing_fallback(self._with_driver_source(finding))
         if self._node.is_adopted and not self._is_next_driver_known():
-            reason = f"its labels do not show which driver it will keep; {LIST_THE_DRIVERS}"
-            finding = finding.with_reasons(reason, at_best="unknown")
+            finding = finding.with_reasons(_UNKNOWN_NEXT_DRIVER, at_best="unknown")
         return with_upgrade_hazards(with_second_vendor(finding, self._node), self._node)
 
     @property

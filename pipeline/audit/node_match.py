@@ -225,7 +225,7 @@ class NodeMatch:
         if not self.has_gpu:
             return self.images, None
         if self.fallbacks:
-            gap = self.other_loaded_driver() or self.facts.unfinished_change
+            gap = self.other_loaded_driver() or self._unconfirmed_driver()
             return [*self.images, *self.fallbacks], gap
         if fault := self.missing_fallback():
             return self.images, fault.reasons[0]
@@ -252,10 +252,12 @@ class NodeMatch:
 
     def _other_installer(self) -> str | None:
         """Say why the node may run another installer than the one that its driver names."""
-        requested = self.facts.requested
-        if requested.fault:
-            return requested.fault[1]
-        if not requested.has_revision and not self.facts.loaded_driver:
+        fault = self.facts.requested.fault
+        return fault[1] if fault else self._unconfirmed_driver()
+
+    def _unconfirmed_driver(self) -> str | None:
+        """Say why the node may not run the driver that its pool is taken to ask for."""
+        if not self.facts.requested.has_revision and not self.facts.loaded_driver:
             return STALE_LABEL
         return self.facts.unfinished_change
 

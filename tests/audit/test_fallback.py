@@ -7,7 +7,7 @@ from pipeline.audit.kubectl import parse_node_list
 from pipeline.audit.node_match import NodeMatch
 from pipeline.pools.labels import OS_ID, OS_VERSION_ID
 from pipeline.resolve.hardware import Hardware
-from tests.audit.test_requested_driver import LOADED, OWNER, audited, driver
+from tests.audit.test_requested_driver import LOADED, OWNER, STATE, audited, driver
 from tests.support.fleets import (
     NEW,
     OLD,
@@ -186,3 +186,24 @@ def test_each_driver_that_it_may_run_is_searched_for_cves():
 
     made = Release().built("13.2.0", OLD, flavor="aws-autodriver").fallback(NEW)
     assert f"{NEW}-debian13" in searched_for_cves(made.manifest(), self_picking("a", "13.2.0"))[0]
+
+
+def test_a_label_that_may_be_out_of_date_clears_no_cve():
+    owned = {OWNER: "gpubake-fallback-train"}
+    assert "may be out of date" in searched_for_cves(release(), compiling(labels=owned))[1]
+    assert searched_for_cves(release(), compiling(labels=owned | {LOADED: NEW}))[1] is None
+
+
+@pytest.mark.parametrize(
+    ("labels", "objects", "status"),
+    [
+        ({OWNER: "gpubake-fallback-train"}, [], "unknown"),
+        ({LOADED: OLD}, [], "unknown"),
+        ({OWNER: "gpubake-fallback-train", LOADED: NEW, STATE: "upgrade-done"}, [], "untested"),
+        ({OWNER: "gpubake-fallback-train"}, [OBJECT], "untested"),
+    ],
+)
+def test_an_upgrade_is_not_safe_while_its_next_driver_is_in_doubt(labels, objects, status):
+    one = compiling("13.2.0", labels)
+    report = audited(one, *objects, manifest=release(), upgrade_to="13.2.0")
+    assert told(report.upgrade)[0] == status
