@@ -4,9 +4,7 @@ from dataclasses import dataclass
 
 from pipeline.audit.advisories import AdvisoryReport
 from pipeline.audit.finding import Status
-from pipeline.audit.kubernetes import (
-    KubernetesReport,
-)
+from pipeline.audit.kubernetes import KubernetesReport
 from pipeline.audit.packages import PackageReport
 from pipeline.audit.progress import ClusterCount, VersionCount
 from pipeline.formats.scan import FeedState

@@ -32,9 +32,7 @@ from pipeline.stores.manifests import (
 from pipeline.stores.oci import documents
 from pipeline.stores.oci.registry import Registry
 from pipeline.stores.rollback import REPAIR_HINT
-from pipeline.stores.signatures import (
-    installer_signatures,
-)
+from pipeline.stores.signatures import installer_signatures
 
 AnyInstaller = TypeVar("AnyInstaller", bound=Installer)
 
