@@ -20,10 +20,10 @@ from pipeline.build.secure_boot.steps import SigningSteps
 from pipeline.errors import BuildError
 from pipeline.extension.gpus.operator_bundle import OperatorBundle
 from pipeline.extension.packaging.image import image_step as extension_step
+from pipeline.formats import manifest
 from pipeline.formats.architecture import Architecture
 from pipeline.formats.digests import Blob, sha256_of_bytes
 from pipeline.formats.lock import RUNFILE, Pin
-from pipeline.formats.manifest import Check
 from pipeline.host import architectures, shipped
 from pipeline.host.files import sha256_of_file
 from pipeline.host.interrupt import check
@@ -70,7 +70,7 @@ ALLOWED_BY_KIND = {
     "packages": {Feature: "data, and a feature's files are among the inputs"},
     "image": {Feature: "data, and a feature's files are among the inputs"},
     "kernel-module": {Feature: "data, and the files that it reads are among the inputs"},
-    "preload": {Check: "only the pattern of a digest"},
+    "preload": {manifest: "only the pattern of a digest"},
     "toolkit": {mode_problem: "`GO_MODULE` and `PROGRAMS` are among the inputs"},
     "conftest": {Patch: "data, and each patch's hash is among the inputs"},
     "modules": {Patch: "data, and each patch's hash is among the inputs"},
@@ -90,7 +90,7 @@ ALLOWED_BY_KIND = {
     },
     "check": {
         InstallerSpec: "data, and what is read of it is among the inputs",
-        Check: "a format of the manifest, which never changes",
+        manifest: "a format, which never changes",
     },
 }
 
@@ -160,7 +160,7 @@ def test_each_module_that_a_step_uses_is_in_its_key_or_allowed(all_steps):
     for step in all_steps():
         exceptions = [*ALLOWED, *ALLOWED_BY_KIND.get(step.kind, ())]
         in_key = {code.__module__ for code in (step.run, *step.uses)}
-        allowed = {thing.__module__ for thing in exceptions} - in_key
+        allowed = {inspect.getmodule(thing).__name__ for thing in exceptions} - in_key
         if outside := modules_used_by(step.run, stop_at=allowed) - in_key - allowed:
             missing[step.name] = sorted(outside)
     assert not missing, f"name something of each module in the step's `uses`: {missing}"
