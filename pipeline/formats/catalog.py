@@ -1,13 +1,11 @@
-"""The formats of archives, bases, driver sources, toolsets and the driver tables.
+"""The formats of archives, bases, driver sources and toolsets.
 
 gpubake ships these as YAML under images/, and a matrix may define its own.
 """
 
-import re
-from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from pipeline.formats.naming import os_tag
 from pipeline.formats.user_file.fields import (
@@ -18,16 +16,12 @@ from pipeline.formats.user_file.fields import (
     Name,
     NotEmpty,
     Package,
-    Range,
     TextOrNumber,
     Url,
     UserFileModel,
     matching,
-    to_lower_case,
 )
-from pipeline.formats.vendors import PCI_VENDOR_IDS
-from pipeline.formats.versions import VersionRange, branch_of, numbers_of, suite_of
-from pipeline.node.gpus import NVIDIA_VENDOR_ID
+from pipeline.formats.versions import suite_of
 
 # Stands for an OS version in a suite, and for a driver version in a runfile's path.
 VERSION = "$version"
@@ -43,58 +37,6 @@ Suite = Annotated[
     TextOrNumber,
 ]
 ArchivePath = Annotated[str, matching(r"[\w$][\w$.+-]*(/[\w$][\w$.+-]*)*", "a path", tidy=str)]
-
-
-def pci_id_in(text: str) -> str | None:
-    """Return the PCI id that `text` spells, as `10de:1eb8`, or None if it spells none.
-
-    `[10DE:1EB8]` and `0x1EB8` work too. The vendor is NVIDIA unless the text names another.
-    """
-    match = re.fullmatch(
-        r"(?:(?:0x)?([0-9a-f]{4})[:_ ])?(?:0x)?([0-9a-f]{4})", text.strip().lower().strip("[]")
-    )
-    if not match:
-        return None
-    vendor, device = match.groups()
-    return f"{vendor or NVIDIA_VENDOR_ID}:{device}"
-
-
-def _check_day(value: Any) -> Any:
-    """Refuse anything but YYYY-MM-DD. Pydantic would read a bare number as seconds since 1970."""
-    if isinstance(value, str) and not re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", value):
-        raise ValueError(f"{value!r:.80} is not a day, such as 2028-08-04")
-    return value
-
-
-Day = Annotated[date, BeforeValidator(_check_day)]
-PciId = Annotated[
-    str,
-    matching(
-        r"10de:[0-9a-f]{4}",
-        "the PCI id of an NVIDIA GPU, such as 10de:1eb8",
-        lambda text: pci_id_in(text) or text,
-    ),
-]
-AnyPciId = Annotated[
-    str,
-    matching(
-        f"({'|'.join(PCI_VENDOR_IDS.values())}):[0-9a-f]{{4}}",
-        "the PCI id of an NVIDIA GPU, or of one of AMD's or Intel's, such as 10de:1eb8",
-        lambda text: pci_id_in(text) or text,
-    ),
-]
-CudaLevel = Annotated[
-    str, matching(r"[0-9]{1,2}(\.[0-9]{1,2})?", "a CUDA level, such as 12.2"), TextOrNumber
-]
-# Free text, folded into one line.
-Line = Annotated[
-    str,
-    matching(
-        r"[^\x00-\x1f\x7f-\x9f]{1,400}",
-        "a text of up to 400 characters",
-        lambda text: " ".join(text.split()),
-    ),
-]
 Fingerprint = Annotated[
     str,
     matching(
@@ -344,121 +286,3 @@ class Toolsets(UserFileModel):
     extension: Many[Package]
     toolkit_packages: ToolkitPackages
     guest: GuestSettings
-
-
-class BranchFacts(UserFileModel):
-    """What is known about a driver branch."""
-
-    never_blank = ("max_cuda", "end_of_life")
-
-    max_cuda: CudaLevel | None = Field(
-        None, description="The branch's CUDA level, as `nvidia-smi` reports it, such as `12.4`."
-    )
-    end_of_life: Day | None = Field(
-        None,
-        description="The day on which NVIDIA's support for the branch ends, such as `2028-08-04`.",
-    )
-
-
-class ExtraGpu(UserFileModel):
-    """A GPU that a driver supports although its supported-gpus.json omits it."""
-
-    never_blank = ("modules",)
-
-    driver: Range = Field(
-        description="The drivers that support the GPU: a branch, a version or a range."
-    )
-    pci_id: PciId = Field(description="The GPU's PCI id, such as `10de:1eb8`.")
-    name: Line = Field(description="The GPU's name, as `nvidia-smi` prints it.")
-    modules: Annotated[Many[ModuleTypeName], NotEmpty] | None = Field(
-        None, description="The module types that run the GPU. Default: those of its architecture."
-    )
-    source: Line | None = Field(None, description="A note on how you know that the GPU works.")
-
-
-class GpuOverride(ExtraGpu):
-    """An `ExtraGpu` whose module types are filled in."""
-
-    modules: Annotated[Many[ModuleTypeName], NotEmpty]
-    # If set, only the installers of this architecture get the row, and others keep their bytes.
-    arch: str | None = None
-
-    def has_version(self, driver: str) -> bool:
-        return VersionRange.parse(self.driver).contains(driver)
-
-
-class BadDriverCondition(UserFileModel):
-    """The nodes on which a fault occurs. A node must match every key that is given."""
-
-    never_blank = ("gpus", "machines", "modules", "kernel", "mig", "nvswitch")
-
-    gpus: Many[Line] = Field(
-        (), description="The node has one of these GPUs. Give names, PCI ids or architectures."
-    )
-    machines: Many[Line] = Field((), description="The node has one of these instance types.")
-    modules: ModuleTypeName | None = Field(None, description="The node loads this module type.")
-    kernel: Range | None = Field(
-        None, description="The node's kernel has this version, or is in this range."
-    )
-    mig: Annotated[Literal["any", "partial"], BeforeValidator(to_lower_case)] | None = Field(
-        None,
-        description="`any`: the node has MIG devices. `partial`: it has MIG devices beside whole "
-        "GPUs.",
-    )
-    nvswitch: bool | None = Field(None, description="Whether the node has NVSwitches.")
-
-
-class BadDriver(UserFileModel):
-    """Driver versions with a known fault."""
-
-    never_blank = ("when", "fixed_in", "avoid")
-
-    name: Name = Field(
-        description="A name for the fault. A row replaces an earlier or shipped row of that name."
-    )
-    driver: Annotated[Many[Range], NotEmpty] = Field(
-        description="The driver versions or ranges that have the fault."
-    )
-    when: BadDriverCondition = Field(
-        default_factory=BadDriverCondition,
-        description="The nodes on which the fault occurs. Default: every node.",
-    )
-    problem: Line = Field(description="What goes wrong. Messages quote this text.")
-    source: Line = Field(
-        description="Where the fault is documented, such as a ticket. Messages quote this text too."
-    )
-    fixed_in: Annotated[Line, TextOrNumber] | None = Field(
-        None,
-        description="The fix. If it is a driver version, the row does not apply to that version "
-        "or to later ones of its branch.",
-    )
-    avoid: bool = Field(
-        True, description="`false` lets gpubake choose such a driver, with a warning."
-    )
-
-    def has_version(self, driver: str) -> bool:
-        """Whether this driver version has the fault."""
-        is_named = any(VersionRange.parse(text).contains(driver) for text in self.driver)
-        return is_named and not self._has_the_fix(driver)
-
-    def _has_the_fix(self, driver: str) -> bool:
-        """Whether `driver` is the version in `fixed_in`, or a later one of the same branch."""
-        fix = self.fixed_in
-        # `fixed_in` may be a description instead of a version.
-        if not fix or not re.fullmatch(r"[0-9]{3}(\.[0-9]{1,6})+", fix):
-            return False
-        return branch_of(driver) == branch_of(fix) and numbers_of(driver) >= numbers_of(fix)
-
-
-class DriverTables(UserFileModel):
-    """images/drivers.yaml: what gpubake knows about drivers beyond what they say themselves."""
-
-    branches: dict[Branch, BranchFacts]
-    gpu_overrides: tuple[GpuOverride, ...]
-    bad_drivers: tuple[BadDriver, ...] = ()
-
-    def overrides_for(self, driver: str, arch: str) -> list[GpuOverride]:
-        """Return this driver's overrides, one for each GPU. A user's row wins, as it comes last."""
-        of_arch = (row for row in self.gpu_overrides if row.arch in (None, arch))
-        rows = (row for row in of_arch if row.has_version(driver))
-        return list({row.pci_id: row for row in rows}.values())

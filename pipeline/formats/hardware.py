@@ -8,7 +8,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from pipeline.errors import InputError, suggest
-from pipeline.formats.catalog import AnyPciId, Line, PciId
 from pipeline.formats.user_file.fields import (
     Many,
     ModuleTypeName,
@@ -18,6 +17,7 @@ from pipeline.formats.user_file.fields import (
     matching,
     to_lower_case,
 )
+from pipeline.formats.user_file.table_fields import AnyPciId, Line, PciId
 from pipeline.formats.vendors import NVIDIA, vendor_of
 from pipeline.node.gpus import FabricPart
 

@@ -13,9 +13,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from pipeline.formats.catalog import Day
 from pipeline.formats.manifest import Image
 from pipeline.formats.user_file.fields import Many, NotEmpty, TextOrNumber, UserFileModel, matching
+from pipeline.formats.user_file.table_fields import Day
 from pipeline.formats.versions import OR, Numbers, VersionRange, numbers_of
 from pipeline.text.plain import trim
 

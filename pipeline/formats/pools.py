@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.errors import InputError
-from pipeline.formats.catalog import CudaLevel
 from pipeline.formats.hardware import Cloud
 from pipeline.formats.kubernetes import KubernetesMinor
 from pipeline.formats.kubernetes_names import DnsLabel, DnsName, Label, LabelKey, Word
@@ -50,6 +49,7 @@ from pipeline.formats.user_file.fields import (
     matching,
     to_lower_case,
 )
+from pipeline.formats.user_file.table_fields import CudaLevel
 from pipeline.node.autodriver import settings as node_settings
 from pipeline.text.plain import trim
 

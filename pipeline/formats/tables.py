@@ -6,11 +6,12 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from pipeline.errors import InputError
-from pipeline.formats.catalog import BadDriver, BranchFacts, ExtraGpu, Line
+from pipeline.formats.driver_tables import BadDriver, BranchFacts, ExtraGpu
 from pipeline.formats.hardware import Cloud, GpuEntry, Processor
 from pipeline.formats.kubernetes import ContainerdRow, KubernetesRow
 from pipeline.formats.mig import MAX_GPUS
 from pipeline.formats.user_file.fields import Branch, UserFileModel, matching, to_lower_case
+from pipeline.formats.user_file.table_fields import Line
 
 MAX_ROWS = 500
 

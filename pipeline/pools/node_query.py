@@ -9,13 +9,13 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.errors import InputError
 from pipeline.formats.built_pairs import parse_channel
-from pipeline.formats.catalog import CudaLevel
 from pipeline.formats.hardware import parse_processor
 from pipeline.formats.kubernetes import KubernetesMinor
 from pipeline.formats.manifest import Channel, Evidence, Image, Installer, Manifest
 from pipeline.formats.matrix import Flavor, OsVersion
 from pipeline.formats.pools import DriverPin
 from pipeline.formats.user_file.fields import DEFAULT_ARCH
+from pipeline.formats.user_file.table_fields import CudaLevel
 from pipeline.formats.vendors import NVIDIA, TITLES, KnownVendor
 from pipeline.node.gpus import ModuleType
 from pipeline.pools.node_hardware import LoadedPoolsFile

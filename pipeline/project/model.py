@@ -11,12 +11,12 @@ from pipeline.formats.catalog import (
     Base,
     DriverPackages,
     DriverSource,
-    DriverTables,
     KeyringPackage,
     Runfiles,
     Toolsets,
 )
 from pipeline.formats.components import CONTAINERD, CONTROL_PLANE, FROM_BASE, KUBELET, KUBERNETES
+from pipeline.formats.driver_tables import DriverTables
 from pipeline.formats.kubernetes import minor_in
 from pipeline.formats.matrix import DriverRow, Matrix, OsRow
 from pipeline.formats.naming import with_kubernetes

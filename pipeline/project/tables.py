@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from functools import cache
 
 from pipeline.errors import suggest
-from pipeline.formats.catalog import BranchFacts, DriverTables, GpuOverride, pci_id_in
+from pipeline.formats.driver_tables import BranchFacts, DriverTables, GpuOverride
 from pipeline.formats.hardware import GpuEntry, GpuTable, MachineTable
 from pipeline.formats.kubernetes import KubernetesTable
 from pipeline.formats.tables import MAX_ROWS, ExtraTables, key_of
 from pipeline.formats.user_file.messages import Fault
+from pipeline.formats.user_file.table_fields import pci_id_in
 from pipeline.formats.vendors import vendor_of
 from pipeline.host import shipped
 from pipeline.host.user_files import read_document

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from pipeline.errors import InputError
-from pipeline.formats.catalog import GpuOverride, pci_id_in
+from pipeline.formats.driver_tables import GpuOverride
 from pipeline.formats.hardware import (
     CLOUDS,
     Cloud,
@@ -22,6 +22,7 @@ from pipeline.formats.hardware import (
 from pipeline.formats.manifest import Manifest
 from pipeline.formats.tables import ExtraMachine, ExtraTables, join_tables, parse_tables
 from pipeline.formats.user_file.fields import DEFAULT_ARCH
+from pipeline.formats.user_file.table_fields import pci_id_in
 from pipeline.formats.vendors import NVIDIA, KnownVendor, vendor_of
 from pipeline.node.gpus import FabricPart
 from pipeline.project.tables import (

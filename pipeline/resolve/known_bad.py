@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pipeline.formats.catalog import BadDriver, BadDriverCondition, pci_id_in
+from pipeline.formats.driver_tables import BadDriver, BadDriverCondition
+from pipeline.formats.user_file.table_fields import pci_id_in
 from pipeline.formats.versions import VersionRange
 from pipeline.node.gpus import ModuleType
 from pipeline.resolve.hardware import Gpu, Hardware, Machine

@@ -6,7 +6,8 @@ from datetime import date
 
 from pipeline.errors import GpubakeError
 from pipeline.formats.built_pairs import BuiltPair, built_pairs
-from pipeline.formats.catalog import BranchFacts, DriverSource
+from pipeline.formats.catalog import DriverSource
+from pipeline.formats.driver_tables import BranchFacts
 from pipeline.formats.manifest import CHANNELS, Manifest, Pair
 from pipeline.formats.naming import FALLBACK_ONLY
 from pipeline.formats.settings.grace import KERNEL_OPTION

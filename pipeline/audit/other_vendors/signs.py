@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from pipeline.formats.catalog import pci_id_in
+from pipeline.formats.user_file.table_fields import pci_id_in
 from pipeline.formats.vendors import PCI_VENDOR_IDS, KnownVendor, vendor_of
 from pipeline.pools.labels import GPU
 from pipeline.resolve.hardware import Hardware

@@ -17,7 +17,6 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from pipeline.errors import InputError, raise_all
-from pipeline.formats.catalog import CudaLevel
 from pipeline.formats.kubernetes_names import DnsLabel, DnsName
 from pipeline.formats.manifest import Channel
 from pipeline.formats.matrix import Flavor
@@ -27,6 +26,7 @@ from pipeline.formats.settings.fallback import USE_DESCRIPTION, FallbackSharing,
 from pipeline.formats.settings.modules import ModuleParameters, turns_gsp_off
 from pipeline.formats.user_file.fields import ModuleTypeName, UserFileModel, to_lower_case
 from pipeline.formats.user_file.messages import faults_of
+from pipeline.formats.user_file.table_fields import CudaLevel
 
 API_VERSION = "gpubake.extensions.gardener.cloud/v1alpha1"
 # Of a shoot's namespaces, Gardener's resource manager may write to this one.
