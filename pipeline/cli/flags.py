@@ -14,6 +14,7 @@ from pathlib import Path
 from invoke.parser.context import ParserContext
 
 from pipeline.errors import InputError, suggest
+from pipeline.formats.user_file.messages import lookalike_hint
 from pipeline.host.files import expand_user
 from pipeline.project.load import DEFAULT_MATRIX
 from pipeline.text.plain import CURLY_QUOTES, LONG_DASHES, lookalike_in, trim
@@ -187,7 +188,7 @@ def _not_a_task(word: str, tasks: Mapping[str, ParserContext]) -> InputError:
             f"{word.partition('=')[0]} stands before the task", "Write `gpubake TASK [flags]`."
         )
     return InputError(
-        f"there is no task {word!r:.80}", _lookalike_hint(word) or suggest(word, tasks)
+        f"there is no task {word!r:.80}", lookalike_hint(word) or suggest(word, tasks)
     )
 
 
@@ -199,8 +200,8 @@ def _stray_word(word: str, call: TaskCall, last_flag: str) -> InputError:
         hint = f"Put the whole text of {last_flag} in quotes."
         if any(quote in call.values[last_flag][0] for quote in CURLY_QUOTES):
             hint += " Curly quotes mean nothing to the shell."
-    elif _lookalike_hint(word):
-        hint = _lookalike_hint(word)
+    elif lookalike_hint(word):
+        hint = lookalike_hint(word)
     elif re.match(r"--\S+ ", word):
         hint = "A flag and its value are two words. Take the quotes off the flag."
     elif call.may_repeat(last_flag):
@@ -216,8 +217,3 @@ def _stray_word(word: str, call: TaskCall, last_flag: str) -> InputError:
 
 def _takes_no_value(flag: str) -> InputError:
     return InputError(f"{flag} takes no value", "Write it alone, or leave it out.")
-
-
-def _lookalike_hint(word: str) -> str:
-    lookalike = lookalike_in(word)
-    return f"It holds {lookalike}. Type it again by hand." if lookalike else ""

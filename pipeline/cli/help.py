@@ -21,6 +21,10 @@ MANIFEST_OF_EACH_VENDOR = (
     "LOCATION: The published store to read (a folder, s3://, https:// or oci://), or a manifest "
     "file; one for each GPU vendor. Default: the build in --out."
 )
+# For the tasks that choose among published pairs.
+DRIVER_OR_REVISION = (
+    "VERSION: Only this branch (550), version (550.163.01) or revision (550.163.01-r2)."
+)
 # A task gets these texts unless it declares its own.
 SHARED_FLAGS = {
     "allow_expired": "Use the store's manifest although it is past its `valid_until`.",
@@ -64,9 +68,14 @@ class TaskHelp:
 
 def describe_flag(parameter: Parameter, declared: str, *, repeats: bool) -> FlagHelp:
     """Make a flag's help from a sentence, which first names any value, as in "FILE: ..."."""
-    name = parameter.name.strip("_").replace("_", "-")
+    name = with_dashes(parameter.name)
     if isinstance(parameter.default, bool):
         return FlagHelp(f"--no-{name}" if parameter.default else f"--{name}", declared)
     if not (named := re.fullmatch(r"([A-Z][A-Z_/@=\[\]-]*): (.+)", declared)):
         raise ValueError(f'the help of --{name} must first name its value, as in "FILE: ..."')
     return FlagHelp(f"--{name} {named[1]}", named[2] + (" May be repeated." if repeats else ""))
+
+
+def with_dashes(name: str) -> str:
+    """Spell a function's or a parameter's name as the command line does: `from_` is `from`."""
+    return name.strip("_").replace("_", "-")

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import pytest
-from invoke.context import Context
 
 from pipeline.cli.declare import task
 from pipeline.cli.flags import read_calls
@@ -61,7 +60,7 @@ def test_the_help_agrees_with_the_parser(name):
 
 
 def test_a_value_without_a_name_is_refused():
-    def paint(context: Context, colour: str = "") -> None:
+    def paint(colour: str = "") -> None:
         """Paint."""
 
     with pytest.raises(ValueError, match="--colour must first name its value"):

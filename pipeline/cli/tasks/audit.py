@@ -4,9 +4,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.help import MANIFEST_OF_EACH_VENDOR
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.cli.tasks.scan import parse_feed_options
@@ -35,7 +33,6 @@ from pipeline.stores.manifest_source import ManifestSource
     manifest=MANIFEST_OF_EACH_VENDOR,
 )
 def audit(
-    context: Context,
     nodes: list[str] | None = None,
     manifest: list[str] | None = None,
     out: str = "dist",
@@ -105,7 +102,6 @@ def _parse_nodes(text: str) -> Path | BinaryIO | None:
     "in --out.",
 )
 def report(
-    context: Context,
     manifest: str = "",
     out: str = "dist",
     public_key: list[str] | None = None,
@@ -118,7 +114,6 @@ def report(
     """Show the manifest as a grid of OS versions by drivers, in HTML or Markdown."""
     from pipeline.report.tasks.report import NO_FILE, ReportArgs, run_report
 
-    refuse_dry(context)
     source = ManifestSource(manifest or out, public_key or (), allow_expired)
     args = ReportArgs(source, _parse_format(format, to), to, out, registry)
     if to == NO_FILE:

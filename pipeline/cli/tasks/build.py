@@ -1,13 +1,11 @@
 """The tasks that plan, lock and build. Each parses its flags, calls the pipeline and prints."""
 
-from invoke.context import Context
-
 from pipeline.build.tasks.build import BuildArgs, run_build
 from pipeline.build.tasks.merge import MergeArgs, run_merge
 from pipeline.build.tasks.plan import PlanArgs, run_plan
 from pipeline.build.tasks.plan_jobs import PlanJobsArgs, run_plan_jobs
 from pipeline.build.tasks.remote_cache import open_remote_cache
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.github import tell_github
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.errors import InputError
@@ -34,7 +32,6 @@ _HELP = {
     gpu="With --github: also plan jobs for published pairs that no GPU has tested.",
 )
 def plan(
-    context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",
@@ -70,7 +67,6 @@ def plan(
 
 @task("gpubake lock --matrix matrices/debian.yaml")
 def lock(
-    context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",
@@ -78,7 +74,6 @@ def lock(
     json: bool = False,
 ) -> None:
     """Pin each input of the matrix by its SHA-256, keeping the pins that still match."""
-    refuse_dry(context)
     finish(run_lock(LockArgs(open_project(matrix, out, cache), jobs), TERMINAL), as_json=json)
 
 
@@ -89,7 +84,6 @@ def lock(
     unsigned="Skip the Secure Boot signing that the matrix asks for, so that no key is needed.",
 )
 def build(
-    context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",
@@ -106,7 +100,6 @@ def build(
     json: bool = False,
 ) -> None:
     """Build and check the node images and driver installers, and write the manifest."""
-    refuse_dry(context)
     if unsigned and secure_boot_key:
         raise InputError("pass --unsigned or --secure-boot-key, not both")
     shared = open_remote_cache(remote_cache, TERMINAL, read_only=read_only)
@@ -127,7 +120,6 @@ def build(
     files="Join only the manifests, and copy no disk or installer.",
 )
 def merge(
-    context: Context,
     from_: list[str] | None = None,
     matrix: str = "",
     out: str = "dist",
@@ -140,7 +132,6 @@ def merge(
     json: bool = False,
 ) -> None:
     """Join the results of parallel build jobs (shards) in one output folder."""
-    refuse_dry(context)
     shared = open_remote_cache(remote_cache, TERMINAL, read_only=True)
     opened = open_project(matrix, out, cache, shared)
     store = ManifestSource(manifest, public_key or ())

@@ -1,7 +1,5 @@
 """The task that looks after the local cache."""
 
-from invoke.context import Context
-
 from pipeline.cli.declare import task
 from pipeline.cli.output import finish
 from pipeline.formats.sizes import parse_size
@@ -13,9 +11,7 @@ from pipeline.host.tasks.cache import CacheArgs, run_cache
     "gpubake cache --trim 20GB",
     trim="SIZE: Shrink the cache to this size. What has been unused for longest goes first.",
 )
-def cache(
-    context: Context, trim: str = "", cache: str = "", dry_run: bool = False, json: bool = False
-) -> None:
+def cache(trim: str = "", cache: str = "", dry_run: bool = False, json: bool = False) -> None:
     """List what the local cache holds, or shrink it."""
     local = open_cache(cache)
     size = parse_size("--trim", trim) if trim else None

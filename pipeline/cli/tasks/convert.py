@@ -1,8 +1,6 @@
 """The task that writes a disk in a cloud's format."""
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.clouds.table import IMAGE_RULES
 from pipeline.host.folders import local_folder
@@ -13,7 +11,6 @@ from pipeline.host.folders import local_folder
     for_=f"CLOUD: The cloud whose format to write: {', '.join(IMAGE_RULES)}. Required.",
 )
 def convert(
-    context: Context,
     for_: str = "",
     os: list[str] | None = None,
     out: str = "dist",
@@ -22,6 +19,5 @@ def convert(
     """Write the tested disks in a cloud's format, and print the commands that import them."""
     from pipeline.publish.tasks.convert import ConvertArgs, run_convert
 
-    refuse_dry(context)
     args = ConvertArgs(for_, local_folder("--out", out), os or ())
     finish(run_convert(args, TERMINAL), as_json=json)

@@ -2,23 +2,17 @@
 
 from importlib import import_module
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.host import shipped
 from pipeline.host.tasks.test import run_tests
 
 
-def test(
-    context: Context, fast: bool = False, full: bool = False, only: str = "", shard: str = ""
-) -> None:
+def test(fast: bool = False, full: bool = False, only: str = "", shard: str = "") -> None:
     """Run the tests, with a real build and boot."""
-    refuse_dry(context)
     run_tests(fast=fast, full=full, only=only, shard=shard)
 
 
 def bench(
-    context: Context,
     only: list[str] | None = None,
     runs: str = "3",
     cache: str = "",
@@ -26,7 +20,6 @@ def bench(
     json: bool = False,
 ) -> None:
     """Compare gpubake's speed with the usual way of building."""
-    refuse_dry(context)
     # By name, as the wheel has no such package.
     import_module("benchmarks.running").run_bench(only or (), runs, cache, jobs, as_json=json)
 

@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.cli.tasks.scan import parse_feed_options
 from pipeline.cli.terminal import write_utf8
@@ -23,7 +21,6 @@ from pipeline.stores.manifest_source import ManifestSource
     format="FORMAT: Print text or markdown. Default: text.",
 )
 def diff(
-    context: Context,
     old: str = "",
     new: str = "",
     manifest: str = "",
@@ -39,7 +36,6 @@ def diff(
     """Show what differs between two OS versions, or between two drivers."""
     from pipeline.diff.tasks.diff import DiffArgs, run_diff
 
-    refuse_dry(context)
     if not (old.strip() and new.strip()):
         raise InputError("diff takes --old and --new", "Name two OS versions, or two drivers.")
     if built and not manifest:

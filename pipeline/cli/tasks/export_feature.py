@@ -1,8 +1,6 @@
 """The task that hands our feature to Garden Linux's builder."""
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.gardenlinux.tasks.export_feature import ExportFeatureArgs, run_export_feature
 from pipeline.project.opened import open_project
@@ -16,7 +14,6 @@ from pipeline.project.opened import open_project
     out="FOLDER: The output folder, which gets only the logs. Default: dist.",
 )
 def export_feature(
-    context: Context,
     to: str = "",
     matrix: str = "",
     out: str = "dist",
@@ -27,6 +24,5 @@ def export_feature(
     json: bool = False,
 ) -> None:
     """Write the nvidia feature and its toolkit for Garden Linux's own builder."""
-    refuse_dry(context)
     args = ExportFeatureArgs(open_project(matrix, out, cache), to, os, jobs, arch)
     finish(run_export_feature(args, TERMINAL), as_json=json)

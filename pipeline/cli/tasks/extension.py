@@ -1,8 +1,6 @@
 """The tasks of the Gardener extension. They import late, so that other tasks start quickly."""
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.host.files import expand_user
 
@@ -14,7 +12,6 @@ from pipeline.host.files import expand_user
     dry_run="Build, and push nothing.",
 )
 def extension_build(
-    context: Context,
     settings: str = "extension.yaml",
     out: str = "dist",
     cache: str = "",
@@ -39,7 +36,6 @@ def extension_build(
     operator="FILE: The gpu-operator.json of `extension-build`. Default: render the chart.",
 )
 def extension_run(
-    context: Context,
     settings: str = "extension.yaml",
     kubeconfig: str = "",
     namespace: str = "",
@@ -50,6 +46,5 @@ def extension_run(
     """Run the Gardener extension against a seed, until it is stopped."""
     from pipeline.extension.tasks.run import ExtensionRunArgs, run_extension
 
-    refuse_dry(context)
     args = ExtensionRunArgs(expand_user(settings), kubeconfig, namespace, address, port, operator)
     run_extension(args)

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.doctor import run_doctor
 from pipeline.errors import InputError
@@ -20,13 +18,11 @@ from pipeline.starter import InitArgs, run_init
     vendor="NAME: Whose GPUs the matrix is for: nvidia, which is the default, amd or intel.",
 )
 def init(
-    context: Context,
     from_: str | None = None,
     workflow: str | None = None,
     vendor: str | None = None,
 ) -> None:
     """Start a project here: matrix.yaml, its schema and a .gitignore."""
-    refuse_dry(context)
     if from_ == "":
         raise InputError("--from is empty", "Give it the path of a versions.yaml.")
     finish(run_init(InitArgs(Path.cwd(), expand_user(from_) if from_ else None, workflow, vendor)))
@@ -36,8 +32,6 @@ def init(
     "gpubake doctor --runner docker",
     offline="Use no network, and so do not check when the archives' keys expire.",
 )
-def doctor(
-    context: Context, matrix: str = "", cache: str = "", offline: bool = False, json: bool = False
-) -> None:
+def doctor(matrix: str = "", cache: str = "", offline: bool = False, json: bool = False) -> None:
     """Say what this host lacks for a build, and which keys expire soon."""
     finish(run_doctor(open_project(matrix, cache=cache), TERMINAL, offline=offline), as_json=json)

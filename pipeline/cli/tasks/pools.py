@@ -1,9 +1,7 @@
 """The tasks that serve worker pools. They import late, so that other tasks start quickly."""
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
-from pipeline.cli.help import MANIFEST_OF_EACH_VENDOR
+from pipeline.cli.declare import task
+from pipeline.cli.help import DRIVER_OR_REVISION, MANIFEST_OF_EACH_VENDOR
 from pipeline.cli.output import TERMINAL, finish, show_json
 from pipeline.errors import InputError
 from pipeline.formats.built_pairs import parse_channel
@@ -17,7 +15,7 @@ from pipeline.stores.manifest_source import ManifestSource
     pci_id="ID: A GPU of the node, by PCI id, such as 10de:20b0.",
     instance_type="TYPE: The node's machine type on AWS, GCP or Azure, such as g6.xlarge.",
     cuda="LEVEL: The lowest CUDA level that the driver must offer, such as 12.2.",
-    driver="VERSION: Only this branch (550), version (550.163.01) or revision (550.163.01-r2).",
+    driver=DRIVER_OR_REVISION,
     flavor="FLAVOR: Only images of this flavor, such as aws-gardener.",
     kubernetes="VERSION: Only images that may serve a cluster of this version, such as 1.34.",
     arch="NAME: The node's processor, amd64 or arm64. Default: the machine's or the GPU's, or else "
@@ -25,7 +23,6 @@ from pipeline.stores.manifest_source import ManifestSource
     manifest=MANIFEST_OF_EACH_VENDOR,
 )
 def resolve(
-    context: Context,
     gpu: list[str] | None = None,
     pci_id: list[str] | None = None,
     instance_type: list[str] | None = None,
@@ -84,7 +81,6 @@ def resolve(
     manifest=MANIFEST_OF_EACH_VENDOR,
 )
 def pools(
-    context: Context,
     for_: list[str] | None = None,
     pools: str = "pools.yaml",
     manifest: list[str] | None = None,
@@ -101,7 +97,6 @@ def pools(
     from pipeline.pools.consumers import consumers_from
     from pipeline.pools.tasks.pools import PoolsArgs, run_pools, unserved_to_json
 
-    refuse_dry(context)
     source = ManifestSource.of(manifest or [out], public_key or (), allow_expired)
     consumers = consumers_from(for_ or ())
     args = PoolsArgs(

@@ -2,9 +2,8 @@
 
 import re
 
-from invoke.context import Context
-
-from pipeline.cli.declare import refuse_dry, task
+from pipeline.cli.declare import task
+from pipeline.cli.help import DRIVER_OR_REVISION
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.errors import InputError
 from pipeline.host.paths import local_path
@@ -24,7 +23,6 @@ _READER = {
     "Default: the matrix's `publish.to`."
 }
 _PRIVATE = "Confirm that only your organisation can read the targets. Proprietary modules need it."
-_DRIVER = "VERSION: Only this branch (550), version (550.163.01) or revision (550.163.01-r2)."
 _EXPIRES = "YYYY-MM-DD: The images' last day of service. Their AMIs are deprecated on that day."
 _OPENSTACK_ENTRY = (
     "NAME: Reach the images in Glance with this entry of clouds.yaml. Default: the matrix's "
@@ -39,11 +37,10 @@ _OVERRIDE = "REASON: Go ahead although required tests have not passed. The manif
     secure_boot="Make a Secure Boot key instead: secure-boot.key and secure-boot.crt.",
     key="KEY: Make no key, and write only the signing.pub of this one: awskms:///KEY or a file.",
 )
-def keygen(context: Context, to: str = "", secure_boot: bool = False, key: str = "") -> None:
+def keygen(to: str = "", secure_boot: bool = False, key: str = "") -> None:
     """Make the key pair that signs manifests and installers."""
     from pipeline.publish.tasks.keygen import KeygenArgs, run_keygen, run_public_key
 
-    refuse_dry(context)
     if not to:
         raise InputError("--to is missing", "Name a folder outside the store and version control.")
     if key and secure_boot:
@@ -71,7 +68,6 @@ def keygen(context: Context, to: str = "", secure_boot: bool = False, key: str =
     override=_OVERRIDE,
 )
 def publish(
-    context: Context,
     to: str = "",
     key: list[str] | None = None,
     public_key: list[str] | None = None,
@@ -109,13 +105,12 @@ def publish(
 @task(
     "gpubake promote --to s3://acme/gpu --key signing.key --os 13.2.0",
     **_WRITER,
-    driver=_DRIVER,
+    driver=DRIVER_OR_REVISION,
     override="REASON: Go ahead although required tests have not passed, or the gate objects. The "
     "manifest shows why.",
     restore="Instead, return withdrawn pairs to channel preview.",
 )
 def promote(
-    context: Context,
     to: str = "",
     key: list[str] | None = None,
     public_key: list[str] | None = None,
@@ -141,7 +136,6 @@ def promote(
 
 @task("gpubake renew --to s3://acme/gpu --key signing.key", **_WRITER)
 def renew(
-    context: Context,
     to: str = "",
     key: list[str] | None = None,
     public_key: list[str] | None = None,
@@ -162,13 +156,12 @@ def renew(
 @task(
     "gpubake withdraw --to s3://acme/gpu --key signing.key --os 13.1.0 --reason superseded",
     **_WRITER,
-    driver=_DRIVER,
+    driver=DRIVER_OR_REVISION,
     expires=_EXPIRES,
     reason="TEXT: Why the pairs are withdrawn, for the people who run them. Required.",
     successor="VERSION: The OS version or driver that nodes should move to.",
 )
 def withdraw(
-    context: Context,
     to: str = "",
     key: list[str] | None = None,
     public_key: list[str] | None = None,
@@ -205,7 +198,6 @@ def withdraw(
     openstack_cloud=_OPENSTACK_ENTRY,
 )
 def prune(
-    context: Context,
     to: str = "",
     key: list[str] | None = None,
     public_key: list[str] | None = None,
@@ -240,7 +232,6 @@ def prune(
     serial="N: Give up later manifests that are lost, and go on from this serial number.",
 )
 def repair(
-    context: Context,
     to: str = "",
     key: list[str] | None = None,
     public_key: list[str] | None = None,
@@ -273,7 +264,6 @@ def repair(
     quick="Hash only the files of the last two days, and check that the others exist.",
 )
 def verify(
-    context: Context,
     from_: str = "",
     public_key: list[str] | None = None,
     registry: str = "",
@@ -302,7 +292,6 @@ def verify(
     private=_PRIVATE,
 )
 def mirror(
-    context: Context,
     from_: str = "",
     to: str = "",
     registry: str = "",

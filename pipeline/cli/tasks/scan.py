@@ -3,8 +3,6 @@
 import re
 from typing import TYPE_CHECKING
 
-from invoke.context import Context
-
 from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.errors import InputError
@@ -33,7 +31,6 @@ if TYPE_CHECKING:
     key="KEY: With --to, the key that signs the manifest. Default: the matrix's `publish.key`.",
 )
 def scan(
-    context: Context,
     manifest: str = "",
     out: str = "dist",
     public_key: list[str] | None = None,

@@ -1,7 +1,5 @@
 """The tasks that test pairs. Their work is imported late, as boto3 is slow to load."""
 
-from invoke.context import Context
-
 from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.formats.user_file.overrides import with_overrides
@@ -40,7 +38,6 @@ _EC2 = {
     test_image="IMAGE: The Job's container image. Default: the pools file's, else Python's own.",
 )
 def smoke(
-    context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",
@@ -105,7 +102,6 @@ def smoke(
     run_name="NAME: Remove only what `smoke` created under this name, expired or not.",
 )
 def sweep(
-    context: Context,
     matrix: str = "",
     region: str = "",
     bucket: str = "",

@@ -1,7 +1,5 @@
 """The task that finds newer kernels, drivers, toolkits and security fixes."""
 
-from invoke.context import Context
-
 from pipeline.cli.declare import task
 from pipeline.cli.output import TERMINAL, finish
 from pipeline.host.paths import local_path
@@ -20,7 +18,6 @@ from pipeline.update.tasks.update import UpdateArgs, run_update
     dry_run="Print the summary, but change neither the matrix nor the lock.",
 )
 def update(
-    context: Context,
     matrix: str = "",
     out: str = "dist",
     cache: str = "",

@@ -44,24 +44,24 @@ def faults_of(invalid: ValidationError, *, as_flags: bool = False) -> Iterator[F
             subject = "--" + keys[-1].replace("_", "-")
         if fault["type"] == "bad_keys":
             for key, (message, hint) in context["faults"].items():
-                yield (*place, key), message, _lookalike_hint(key) or hint
+                yield (*place, key), message, lookalike_hint(key) or hint
         elif fault["type"] == "missing" or value is None:
             yield place, f"{subject} is missing or empty", "Give it a value."
         elif fault["type"] == "value_error":
-            yield place, f"{subject}: {context['error']}", _lookalike_hint(value)
+            yield place, f"{subject}: {context['error']}", lookalike_hint(value)
         elif expected := _EXPECTED.get(fault["type"]):
             takes = f"{subject}: it takes" if as_flags else f"{subject} takes"
             message = f"{takes} {expected.format_map(context)}, not {_describe_value(value)}"
-            yield place, message, _lookalike_hint(value) or _likely_mistake_hint(fault)
+            yield place, message, lookalike_hint(value) or _likely_mistake_hint(fault)
         else:
             yield (
                 place,
                 f"{subject}: {fault['msg']}, not {_describe_value(value)}",
-                _lookalike_hint(value),
+                lookalike_hint(value),
             )
 
 
-def _lookalike_hint(value: object) -> str:
+def lookalike_hint(value: object) -> str:
     """Return a hint if the value has a character that only looks like ASCII, or else no text."""
     if isinstance(value, str) and (lookalike := lookalike_in(value)):
         return f"It holds {lookalike}. Type it again by hand."
