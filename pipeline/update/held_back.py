@@ -111,6 +111,7 @@ def _installer_base(search: Search, head: DriverRow, subject: str) -> Iterator[H
     for arch in project.matrix.architectures:
         old = search.lock.drivers[driver_request(project, head, arch).name]
         changes = fixes.version_changes(old.base, search.resolver.installer_base(head, arch))
+        changes |= newer_drivers.fallback_changes(search, head, arch)
         packages |= changes
         repositories = project.installer_base(head).repositories
         security |= fixes.security_fixes(search.apt, repositories, arch, changes)

@@ -159,7 +159,7 @@ class DriverSearch:
             packaging |= fixes.version_changes(_own_pins(old), _own_pins(new))
             changes = fixes.version_changes((*old.base, *old.helpers), (*new.base, *new.helpers))
             if search.takes("packages"):
-                changes |= self._fallback_changes(head, arch)
+                changes |= fallback_changes(search, head, arch)
             fixes.refuse_downgrades(packaging | changes)
             repositories = project.installer_base(head).repositories
             security |= fixes.security_fixes(search.apt, repositories, arch, changes)
@@ -203,16 +203,6 @@ class DriverSearch:
         named = {driver_request(project, row, arch).name: each for arch, each in sections.items()}
         return lock.model_copy(update={"drivers": lock.drivers | named})
 
-    def _fallback_changes(self, row: DriverRow, arch: str) -> set[VersionChange]:
-        """Return the updates of the packages in the base layers of a row's fallback installers."""
-        project, apt = self._search.project, self._search.apt
-        changes: set[VersionChange] = set()
-        for os_tag in project.fallback_families(row):
-            old = self._search.lock.fallbacks[fallback_request(project, row, os_tag, arch).name]
-            new = resolve_fallback(project, apt, row, os_tag, arch)
-            changes |= fixes.version_changes(old.packages, new["packages"])
-        return changes
-
     def _with_fallbacks_of(self, old: DriverRow, new: DriverRow, lock: Lock) -> Lock:
         """Return the lock in which the fallback installers of `new` have the pins of `old`."""
         project = self._search.project
@@ -225,6 +215,17 @@ class DriverSearch:
     def _rows_with(self, old: DriverRow, new: DriverRow) -> tuple[DriverRow, ...]:
         """Return the driver rows with `new` in the place of `old`."""
         return tuple(new if row == old else row for row in self._search.project.matrix.drivers)
+
+
+def fallback_changes(search: Search, row: DriverRow, arch: str) -> set[VersionChange]:
+    """Return the updates of the packages in the base layers of a row's fallback installers."""
+    project = search.project
+    changes: set[VersionChange] = set()
+    for os_tag in project.fallback_families(row):
+        old = search.lock.fallbacks[fallback_request(project, row, os_tag, arch).name]
+        new = resolve_fallback(project, search.apt, row, os_tag, arch)
+        changes |= fixes.version_changes(old.packages, new["packages"])
+    return changes
 
 
 def newer_release(search: Search, head: DriverRow, version: str) -> str | None:

@@ -51,3 +51,13 @@ def test_a_fix_in_a_package_that_only_it_has_raises_the_revision(security, here,
     security.publish()
     update()
     assert list(read_lock(here / "matrix.lock").fallbacks) == ["550/r2/debian13/amd64"]
+
+
+def test_such_a_fix_is_named_when_it_is_held_back(security, lock, update):
+    lock()
+    security.add("bubblewrap", "99")
+    security.publish()
+    (held,) = update("--only", "toolkit")["held_back"]
+    assert held["subject"] == "driver 550.163.01"
+    assert held["parts"] == ["packages"]
+    assert [change["name"] for change in held["security"]] == ["bubblewrap"]
