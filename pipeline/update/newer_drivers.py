@@ -95,7 +95,7 @@ class DriverSearch:
                 )
                 for arch, old in sections.items()
             }
-            search.lock = self._lock_with(row, held)
+            search.lock = self._with_fallbacks_of(pinned, row, self._lock_with(row, held))
         if head.sha256:
             hashes = (self._section(row, arch).documentation.sha256 for arch in self._architectures)
             search.notes.append(

@@ -61,3 +61,13 @@ def test_such_a_fix_is_named_when_it_is_held_back(security, lock, update):
     assert held["subject"] == "driver 550.163.01"
     assert held["parts"] == ["packages"]
     assert [change["name"] for change in held["security"]] == ["bubblewrap"]
+
+
+def test_only_driver_holds_the_packages_of_the_new_release(archive, here, lock, update):
+    (before,) = lock().fallbacks.values()
+    archive.add("bubblewrap", "99")
+    add_driver(archive, "550.200.01-1")
+    (held,) = update("--only", "driver")["held_back"]
+    assert [change["name"] for change in held["changes"]] == ["bubblewrap"]
+    assert read_lock(here / "matrix.lock").fallbacks["550.200.01/r1/debian13/amd64"] == before
+    assert lock().fallbacks["550.200.01/r1/debian13/amd64"] == before
