@@ -27,6 +27,10 @@ from pipeline.host.mirrors import variable_for, without_credentials
 from pipeline.host.progress import activity
 from pipeline.host.workspace import Workspace
 
+# Priorities of apt_preferences(5), for `pin_with_dependencies`. A suite's packages have 500.
+PREFERRED = 990
+REFUSED = -1
+
 # The dpkg status that apt starts from. gpubake makes the image's initrd itself, so this made-up
 # package keeps the kernel package from bringing in a generator.
 _INSTALLED = """\

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from pipeline.formats.kubernetes import parse_minor
+from pipeline.formats.kubernetes import parse_minor, without_v
 from pipeline.formats.user_file.fields import (
     Many,
     Name,
@@ -37,8 +37,9 @@ def is_series(version: str) -> bool:
     return re.fullmatch(_SERIES, version) is not None
 
 
-def _without_v(text: str) -> str:
-    return text.lower().removeprefix("v")
+def series_of(version: str) -> str:
+    """Return 2.3 for 2.3.9."""
+    return ".".join(version.split(".")[:2])
 
 
 def _check_containerd(version: str) -> str:
@@ -60,7 +61,7 @@ ContainerdVersion = Annotated[
     matching(
         rf"{FROM_BASE}|{_SERIES_OR_RELEASE}",
         f"a series of containerd (2.3), a version (2.3.9) or `{FROM_BASE}`",
-        _without_v,
+        without_v,
     ),
     AfterValidator(_check_containerd),
     TextOrNumber,
@@ -70,7 +71,7 @@ KubernetesVersion = Annotated[
     matching(
         _SERIES_OR_RELEASE,
         "a minor version of Kubernetes (1.36) or a full one (1.36.8)",
-        _without_v,
+        without_v,
     ),
     AfterValidator(_check_kubernetes),
     TextOrNumber,
@@ -80,7 +81,7 @@ ComponentVersion = Annotated[
     matching(
         rf"{_SERIES}|{_NUMBER}\.{_NUMBER}\.{_NUMBER}(-[0-9a-z][0-9a-z.-]{{0,60}})?",
         "a series (1.5) or a version of a Go module (1.5.3, 0.0.0-20240229193347-cfab22a10647)",
-        _without_v,
+        without_v,
     ),
     TextOrNumber,
 ]

@@ -55,14 +55,15 @@ def minor_in(text: str | None) -> str | None:
         return None
 
 
-def _without_v(text: str) -> str:
+def without_v(text: str) -> str:
+    """Return 2.3.9 for v2.3.9, as a release is tagged."""
     return text.lower().removeprefix("v")
 
 
 KubernetesMinor = Annotated[str, AfterValidator(parse_minor), TextOrNumber]
 _ContainerdSeries = Annotated[
     str,
-    matching(r"[1-9]\.(0|[1-9][0-9]?)", "a series of containerd, such as 2.3", _without_v),
+    matching(r"[1-9]\.(0|[1-9][0-9]?)", "a series of containerd, such as 2.3", without_v),
     TextOrNumber,
 ]
 _ContainerdRelease = Annotated[
@@ -71,7 +72,7 @@ _ContainerdRelease = Annotated[
         r"[1-9]\.[0-9]{1,2}(\.[0-9]{1,3})?",
         "a release of containerd, such as 2.3.0",
         # containerd's own table writes 2.3.0+.
-        lambda text: _without_v(text).removesuffix("+"),
+        lambda text: without_v(text).removesuffix("+"),
     ),
     TextOrNumber,
 ]

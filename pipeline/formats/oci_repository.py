@@ -3,6 +3,9 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from pipeline.errors import InputError
 from pipeline.node.autodriver import addresses
@@ -60,6 +63,17 @@ class OciRepository:
 
 def _scheme_of(repository: addresses.Repository) -> str:
     return "http" if repository.is_plain_http else "https"
+
+
+def parse_repository_value(text: str) -> OciRepository:
+    """Parse a value of a user's file. Pydantic adds the place of a ValueError."""
+    try:
+        return OciRepository.parse(text)
+    except InputError as error:
+        raise ValueError(f"{error.message}. {error.hint}") from None
+
+
+RepositoryAddress = Annotated[str, AfterValidator(lambda text: str(parse_repository_value(text)))]
 
 
 def mirrored(image: str, mirror: str) -> str:

@@ -4,13 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.errors import InputError
 from pipeline.formats.hardware import Cloud
 from pipeline.formats.kubernetes import KubernetesMinor
 from pipeline.formats.kubernetes_names import DnsLabel, DnsName, Label, LabelKey, Word
 from pipeline.formats.matrix import Flavor, OsVersion
 from pipeline.formats.mig import MAX_GPUS, Mig
-from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.oci_repository import parse_repository_value
 from pipeline.formats.settings.consumers import (
     AmdGpuOperatorSettings,
     AutodriverSettings,
@@ -97,10 +96,7 @@ def _parse_driver_pin(text: str) -> str:
 
 
 def _check_mirror(text: str) -> str:
-    try:
-        return OciRepository.parse(text).reference.rstrip("/")
-    except InputError as error:
-        raise ValueError(f"{error.message}. {error.hint}") from None
+    return parse_repository_value(text).reference.rstrip("/")
 
 
 DriverPin = Annotated[str, AfterValidator(_parse_driver_pin), TextOrNumber]

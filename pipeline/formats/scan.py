@@ -113,10 +113,6 @@ class Assessment(ScanEntry):
     findings: tuple[Finding, ...] = ()
     not_assessed: tuple[Gap, ...] = ()
 
-    @property
-    def is_clean(self) -> bool:
-        return not self.findings and not self.not_assessed
-
 
 def count_by_severity(findings: Iterable[Finding]) -> dict[Severity, int]:
     """Count vulnerabilities, each once and at its worst. Severities with none are left out."""

@@ -9,15 +9,12 @@ from pathlib import Path
 
 from debian.deb822 import Deb822
 
-from pipeline.archives.apt import Apt, AptIndex, UnknownPackagesError
+from pipeline.archives.apt import PREFERRED, REFUSED, Apt, AptIndex, UnknownPackagesError
 from pipeline.errors import InputError
 from pipeline.formats.catalog import AptRepository
 from pipeline.formats.lock import Pin, Pins, parse_listed_pin
 from pipeline.host import process
 
-# Priorities of apt_preferences(5). A repository's packages have 500.
-_PREFERRED = 990
-_NEVER = -1
 _HOW_TO_REPLACE = (
     "To give up the base's package, list it under `replaces` in the feature's info.yaml."
 )
@@ -101,9 +98,9 @@ class FeaturePackages:
         of_base = _offers(self._base, contested)
         of_features = _offers(self._own, contested) - of_base
         of_features |= {(pin.name, pin.version) for pin in self._debs if pin.name in self._replaces}
-        priorities = {offer: _NEVER for offer in of_base if offer[0] in self._replaces}
+        priorities = {offer: REFUSED for offer in of_base if offer[0] in self._replaces}
         for name, version in of_features:
-            priorities[name, version] = _PREFERRED if name in self._replaces else _NEVER
+            priorities[name, version] = PREFERRED if name in self._replaces else REFUSED
         return [(*offer, priority) for offer, priority in sorted(priorities.items())]
 
     def _refuse_replacements(self, pins: Sequence[Pin]) -> None:

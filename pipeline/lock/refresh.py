@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from pipeline.archives import golang
-from pipeline.archives.apt import Apt, AptIndex, UnknownPackagesError
+from pipeline.archives.apt import PREFERRED, Apt, AptIndex, UnknownPackagesError
 from pipeline.errors import HostError, InputError, raise_all
 from pipeline.formats.catalog import Runfiles
 from pipeline.formats.lock import KernelSection, Lock, Pins, describe_first_fault
@@ -44,8 +44,6 @@ from pipeline.vendors.nvidia.pins.runfiles import NvidiaDownloads
 
 # What Debian takes for granted, plus apt, which installs the rest.
 _ESSENTIAL = ("?essential", "apt", "mawk")
-# A priority above that of any suite.
-_PREFERRED = 990
 
 
 def refresh_lock(project: Project, previous: Lock, workspace: Workspace) -> Lock:
@@ -236,7 +234,7 @@ class SectionResolver:
         image = f"linux-image-{release}={version}"
         headers = f"linux-headers-{release}={version}"
         backported = index.newest_versions(self.project.bases[row.base].backported)
-        preferences = [(name, newest, _PREFERRED) for name, newest in backported.items()]
+        preferences = [(name, newest, PREFERRED) for name, newest in backported.items()]
         pin_all = partial(index.pin_with_dependencies, preferences=preferences)
         own = tuple(pin for pin in pin_all([image]) if pin.name.endswith(release))
         tools = pin_all([image, headers, *self.project.toolsets.module_build])

@@ -57,31 +57,22 @@ class SectionRequest:
 
 def tools_request(project: Project, arch: str) -> SectionRequest:
     """Ask for the packages of the root in which most build steps run."""
-    repositories = project.bases[project.toolsets.base].repositories
-    return SectionRequest(
-        "tools", arch, arch, _request_fields(repositories, packages=project.tool_packages(arch))
-    )
+    return _toolset_request(project, arch, arch, project.tool_packages(arch))
 
 
 def signing_request(project: Project, arch: str) -> SectionRequest:
     """Ask for the packages that make the kernel image of a Secure Boot build."""
-    repositories = project.bases[project.toolsets.base].repositories
-    request = _request_fields(repositories, packages=project.toolsets.boot_signing)
-    return SectionRequest("tools", f"secure-boot/{arch}", arch, request)
+    return _toolset_request(project, f"secure-boot/{arch}", arch, project.toolsets.boot_signing)
 
 
 def cluster_tools_request(project: Project, arch: str) -> SectionRequest:
     """Ask for the packages of etcd and the registry, which `smoke --on cluster` runs."""
-    repositories = project.bases[project.toolsets.base].repositories
-    request = _request_fields(repositories, packages=project.toolsets.test_cluster)
-    return SectionRequest("tools", f"cluster/{arch}", arch, request)
+    return _toolset_request(project, f"cluster/{arch}", arch, project.toolsets.test_cluster)
 
 
 def emulator_request(project: Project, host: str) -> SectionRequest:
     """Ask for qemu-user, with which this host runs the package scripts of another architecture."""
-    repositories = project.bases[project.toolsets.base].repositories
-    request = _request_fields(repositories, packages=project.toolsets.emulator)
-    return SectionRequest("tools", f"emulator/{host}", host, request)
+    return _toolset_request(project, f"emulator/{host}", host, project.toolsets.emulator)
 
 
 def toolset_requests(project: Project) -> Iterator[SectionRequest]:
@@ -120,9 +111,7 @@ def cross_requests(project: Project, native: SectionRequest) -> dict[str, Sectio
 
 def extension_request(project: Project, arch: str) -> SectionRequest:
     """Ask for the packages of the Gardener extension's image."""
-    repositories = project.bases[project.toolsets.base].repositories
-    request = _request_fields(repositories, packages=project.toolsets.extension)
-    return SectionRequest("tools", f"extension/{arch}", arch, request)
+    return _toolset_request(project, f"extension/{arch}", arch, project.toolsets.extension)
 
 
 def os_request(project: Project, row: OsRow, flavor: str, arch: str) -> SectionRequest:
@@ -383,6 +372,13 @@ def stale_sections(project: Project, lock: Lock) -> list[str]:
             sentences.append(f"{request.group} {request.name}: {change}")
     # Several rows may ask for the same section.
     return list(dict.fromkeys(sentences))
+
+
+def _toolset_request(
+    project: Project, name: str, arch: str, packages: Iterable[str]
+) -> SectionRequest:
+    repositories = project.bases[project.toolsets.base].repositories
+    return SectionRequest("tools", name, arch, _request_fields(repositories, packages=packages))
 
 
 def _request_fields(

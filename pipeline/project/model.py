@@ -15,7 +15,14 @@ from pipeline.formats.catalog import (
     Runfiles,
     Toolsets,
 )
-from pipeline.formats.components import CONTAINERD, CONTROL_PLANE, FROM_BASE, KUBELET, KUBERNETES
+from pipeline.formats.components import (
+    CONTAINERD,
+    CONTROL_PLANE,
+    FROM_BASE,
+    KUBELET,
+    KUBERNETES,
+    series_of,
+)
 from pipeline.formats.driver_tables import DriverTables
 from pipeline.formats.kubernetes import minor_in
 from pipeline.formats.matrix import DriverRow, Matrix, OsRow
@@ -147,8 +154,8 @@ class Project:
         assert build.follows, "a matrix that names no version is refused when it is loaded"
         leader = build.follows.build
         if build.follows.match == "series":
-            series = self.wanted_version(row, flavor, leader, chosen).version.split(".")[:2]
-            return WantedVersion("near", ".".join(series), minor)
+            series = series_of(self.wanted_version(row, flavor, leader, chosen).version)
+            return WantedVersion("near", series, minor)
         if build.follows.match == "file":
             return WantedVersion("named by", chosen[leader], minor)
         return WantedVersion("within", chosen[leader], minor)

@@ -10,7 +10,7 @@ from itertools import product
 
 from pipeline.components import releases
 from pipeline.errors import HostError
-from pipeline.formats.components import CONTAINERD, CONTROL_PLANE, KUBERNETES, is_series
+from pipeline.formats.components import CONTAINERD, CONTROL_PLANE, KUBERNETES, is_series, series_of
 from pipeline.formats.lock import Lock
 from pipeline.formats.matrix import OsRow
 from pipeline.formats.versions import numbers_of, starts_with
@@ -48,7 +48,7 @@ def listed_patches(search: Search, row: OsRow, part: Part) -> tuple[VersionChang
     changes = set()
     for choice in _choices(search.project, search.lock, row):
         is_named = choice.wanted.rule == "within"
-        series = choice.wanted.version if is_named else _series_of(choice.version)
+        series = choice.wanted.version if is_named else series_of(choice.version)
         if part_of(choice.build) != part or not is_series(series):
             continue
         listed = resolver.releases(row, choice.build, choice.arch)
@@ -100,7 +100,7 @@ def _notes_on(choice: _Choice, listed: list[str], highest: str) -> Iterator[str]
     """Yield the notes for one build. `highest` is its highest version in any line."""
     name = choice.build
     wanted = choice.wanted.version
-    series = wanted if is_series(wanted) else _series_of(wanted)
+    series = wanted if is_series(wanted) else series_of(wanted)
     newest_patch = max([choice.version, *releases.within(series, listed)], key=numbers_of)
     if newest_patch != choice.version and is_series(wanted):
         yield f"{name} {newest_patch} is out, but could not be locked, so {choice.version} stays"
@@ -110,8 +110,8 @@ def _notes_on(choice: _Choice, listed: list[str], highest: str) -> Iterator[str]
             "the matrix to follow its patches"
         )
     newest = max([highest, *listed], key=numbers_of)
-    if _series_of(newest) != _series_of(highest) and not starts_with(newest, series):
-        yield f"{name} {newest} is out. To take it, name {_series_of(newest)} in the matrix"
+    if series_of(newest) != series_of(highest) and not starts_with(newest, series):
+        yield f"{name} {newest} is out. To take it, name {series_of(newest)} in the matrix"
 
 
 def _choices(project: Project, lock: Lock, row: OsRow) -> Iterator[_Choice]:
@@ -130,10 +130,6 @@ def _is_step_back(old: _Choice, new: _Choice) -> bool:
 
     One that follows another build may rightly move to an earlier series, which suits that better.
     """
-    is_same_series = _series_of(new.version) == _series_of(old.version)
+    is_same_series = series_of(new.version) == series_of(old.version)
     is_older = numbers_of(new.version) < numbers_of(old.version)
     return is_older and (is_same_series or new.wanted.rule == "within")
-
-
-def _series_of(version: str) -> str:
-    return ".".join(version.split(".")[:2])

@@ -8,6 +8,7 @@ from pipeline.build.graph import Graph
 from pipeline.build.unshipped.changes import UnshippedArtifact
 from pipeline.build.unshipped.wording import unshipped_notes, unshipped_to_json, unshipped_warnings
 from pipeline.diff.inputs import Change
+from pipeline.formats.components import series_of
 from pipeline.formats.lock import Lock
 from pipeline.formats.versions import branch_of
 from pipeline.host.cache import Cache
@@ -171,7 +172,7 @@ def _containerd_ends_of_life(project: Project, today: date) -> Iterator[Report]:
     """Yield the lines' series of containerd whose end of life is past, near or unknown."""
     table = kubernetes_table(project.matrix)
     versions = filter(None, map(project.containerd, os_heads(project)))
-    for series in sorted({".".join(version.split(".")[:2]) for version in versions}):
+    for series in sorted(set(map(series_of, versions))):
         if notice := _notice_of(table.end_of_life(series), today):
             yield {"series": series, **notice}
 

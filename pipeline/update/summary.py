@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from pipeline.formats.naming import installer_version
 from pipeline.formats.vendors import IN_TREE
 from pipeline.text.markdown import as_markdown
 from pipeline.update.report import Report
@@ -49,12 +50,6 @@ def _fill(template: str, *values: object) -> str:
             text = text[:_MAX_VALUE] + "…"
         texts.append(as_markdown(text))
     return template.format(*texts)
-
-
-def _driver_with_revision(pair: Report) -> str:
-    if pair["revision"] > 1:
-        return f"{pair['driver']}-r{pair['revision']}"
-    return str(pair["driver"])
 
 
 def _format_change(change: Report) -> str:
@@ -192,7 +187,7 @@ class _SummaryWriter:
                 pair["os_version"],
                 pair["flavor"],
                 pair["kernel"],
-                _driver_with_revision(pair),
+                installer_version(pair["driver"], pair["revision"]),
                 f"excluded: {pair['reason']}" if pair["reason"] else "to build",
             )
             for pair in pairs

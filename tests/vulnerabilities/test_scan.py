@@ -128,7 +128,7 @@ def test_many_pairs_read_a_feed_once_and_match_a_package_once(
 def test_a_scan_is_the_same_after_a_trip_through_a_store(scan, dist, planted):
     planted.debian("CVE-2026-1000", "glibc").nvidia("CVE-2026-1001", "580.100.01")
     result = Scan.model_validate_json(scan("--json").out)
-    assert not any(artifact.is_clean for artifact in result.artifacts)
+    assert all(artifact.findings or artifact.not_assessed for artifact in result.artifacts)
     assert parse_scan("scan.json", result.render().encode()) == result
 
 

@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from pipeline.errors import InputError
 from pipeline.formats.extension.provider_config import ChannelName
 from pipeline.formats.kubernetes_names import DnsLabel
 from pipeline.formats.naming import GARDEN_LINUX
-from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.oci_repository import RepositoryAddress
 from pipeline.formats.settings.consumers import FileName
 from pipeline.formats.user_file.fields import (
     Many,
@@ -21,20 +20,10 @@ from pipeline.formats.user_file.fields import (
 )
 
 
-def _check_repository(text: str) -> str:
-    try:
-        return str(OciRepository.parse(text))
-    except InputError as error:
-        raise ValueError(f"{error.message}. {error.hint}") from None
-
-
 def _check_own_name(name: str) -> str:
     if name == GARDEN_LINUX:
         raise ValueError(f"Gardener's own extension serves {name}; take a name such as gpu-node")
     return name
-
-
-_Repository = Annotated[str, AfterValidator(_check_repository)]
 
 
 class OperatorChart(UserFileModel):
@@ -57,7 +46,7 @@ class OperatorChart(UserFileModel):
         description="A file with more Helm values, by its path relative to this file. Where "
         "gpubake sets a value too, gpubake's counts.",
     )
-    mirror: _Repository | None = Field(
+    mirror: RepositoryAddress | None = Field(
         None,
         description="A registry and a path that take the place of the host in each of the "
         "operator's images. Default: the makers' registries.",
@@ -88,7 +77,7 @@ class ExtensionSettings(UserFileModel):
         description="The files with the keys, one of which must have signed the manifest, by "
         "their paths relative to this file."
     )
-    registry: _Repository | None = Field(
+    registry: RepositoryAddress | None = Field(
         None, description="Where the installers are. Default: as the manifest says."
     )
     channel: ChannelName = Field(
@@ -115,7 +104,7 @@ class ExtensionSettings(UserFileModel):
     gpu_operator: OperatorChart | None = Field(
         None, description="The GPU Operator's chart. Both tasks need it."
     )
-    repository: _Repository | None = Field(
+    repository: RepositoryAddress | None = Field(
         None,
         description="A registry and a path under which the extension's image and chart are kept. "
         "`extension-build` needs it.",

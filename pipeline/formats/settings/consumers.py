@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from pipeline.formats.kubernetes import without_v
 from pipeline.formats.kubernetes_names import DNS_LABEL, DnsLabel, DnsName
 from pipeline.formats.naming import EXTENSION_TYPE
 from pipeline.formats.user_file.fields import (
@@ -58,7 +59,7 @@ KopsVersion = Annotated[
     matching(
         r"1\.[1-9][0-9](\.[0-9]{1,3}(-[a-z0-9.]{1,20})?)?",
         "a version of kOps, such as 1.36",
-        lambda text: text.lower().removeprefix("v"),
+        without_v,
     ),
     TextOrNumber,
 ]

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
-from pipeline.errors import InputError
 from pipeline.formats.manifest import CLOUD_WORD, KMS_KEY_ARN
-from pipeline.formats.oci_repository import OciRepository
+from pipeline.formats.oci_repository import RepositoryAddress
 from pipeline.formats.settings.gate import GateSettings
 from pipeline.formats.user_file.fields import (
     Many,
@@ -16,13 +15,6 @@ from pipeline.formats.user_file.fields import (
     UserFileModel,
     matching,
 )
-
-
-def _normalize_repository(text: str) -> str:
-    try:
-        return str(OciRepository.parse(text))
-    except InputError as error:
-        raise ValueError(f"{error.message}. {error.hint}") from None
 
 
 def _parse_valid_days(value: Any) -> int | str:
@@ -96,7 +88,7 @@ class PublishSettings(UserFileModel):
         description="Public keys that may have signed the store, by their paths relative to the "
         "matrix. `verify` and `mirror` check the store with them.",
     )
-    registry: Annotated[str, AfterValidator(_normalize_repository)] | None = Field(
+    registry: RepositoryAddress | None = Field(
         None,
         description="A repository to push the installers to, such as `ghcr.io/acme/nvidia-driver`.",
     )
