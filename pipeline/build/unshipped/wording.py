@@ -6,7 +6,10 @@ from typing import Any
 from pipeline.build.unshipped.changes import UnshippedArtifact
 from pipeline.diff.inputs import Change
 from pipeline.text.lists import first_few
+from pipeline.text.markdown import as_markdown
 from pipeline.text.printout import Remark, warning_remarks
+
+UNSHIPPED_TITLE = "A change has not shipped"
 
 
 def unshipped_to_json(artifacts: Sequence[UnshippedArtifact]) -> list[dict[str, Any]]:
@@ -49,6 +52,17 @@ def unshipped_remarks(artifacts: Sequence[UnshippedArtifact]) -> list[Remark]:
     """Return the warnings and then the notes, as lines for stderr."""
     notes = [Remark(f"note: {text}") for text in unshipped_notes(artifacts)]
     return [*warning_remarks(unshipped_warnings(artifacts)), *notes]
+
+
+def unshipped_summary(artifacts: Sequence[UnshippedArtifact]) -> str:
+    """Return the warnings and the notes as a section of Markdown, or no text if there are none."""
+    warnings = unshipped_warnings(artifacts)
+    texts = [*warnings, *unshipped_notes(artifacts)]
+    if not texts:
+        return ""
+    title = UNSHIPPED_TITLE if warnings else "Not compared"
+    items = "".join(f"- {as_markdown(text)}\n" for text in texts)
+    return f"### {title}\n\n{items}\n"
 
 
 def _subject(kind: str, versions: Sequence[str]) -> str:
