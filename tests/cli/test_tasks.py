@@ -72,6 +72,20 @@ def test_bad_flags_exit_with_2(gpubake, here, arguments, message):
 
 
 @pytest.mark.parametrize(
+    "task", ["convert", "diff", "init", "keygen", "lock", "merge", "pools", "report"]
+)
+def test_a_task_with_no_dry_run_refuses_invokes_dry(gpubake, here, task):
+    run = gpubake(task, "--dry")
+    assert run.code == 2
+    assert "no dry run" in run.err
+    assert list(here.iterdir()) == []
+
+
+def test_a_task_that_only_reads_accepts_invokes_dry(gpubake, here):
+    assert gpubake("plan", "--dry").code == 0
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('"schema": 1', '"schema": 2', "Upgrade gpubake"),
