@@ -9,8 +9,10 @@ from pathlib import Path
 from pipeline.errors import InputError
 from pipeline.host.files import file_lock, remove_tree
 from pipeline.host.user_files import display_path
+from pipeline.pools.cluster import ResolvedPool
 from pipeline.pools.consumers import CONSUMERS, Configuration
 from pipeline.pools.exporters.files import ConsumerFiles
+from pipeline.pools.labels import DRIVER
 
 # Lists what a run wrote and chose. With .json or .yaml, `kubectl apply -f FOLDER` would read it.
 _RECORD = ".gpubake"
@@ -48,12 +50,15 @@ def stale_folders(configuration: Configuration, folder: Path) -> Iterator[Path]:
 
 def _choices_of(configuration: Configuration) -> dict[str, str]:
     """Sum up, by pool, the choices on which all consumers' folders must agree."""
-    cluster = configuration.cluster
-    return {
-        pool.name: f"{pool.built_pair.pair.os_version} {pool.built_pair.driver_version} "
-        + json.dumps([pool.resources, pool.node_hardware.layouts])
-        for pool in cluster.pools
-    }
+    return {pool.name: _choice_of(pool) for pool in configuration.cluster.pools}
+
+
+def _choice_of(pool: ResolvedPool) -> str:
+    # The label is the version, with a suffix for a fallback installer or for a pool's own settings.
+    # An NVIDIADriver that selects another suffix leaves the pool's nodes without a driver.
+    driver = pool.labels.get(DRIVER, pool.built_pair.driver_version)
+    offer = json.dumps([pool.resources, pool.node_hardware.layouts])
+    return f"{pool.built_pair.pair.os_version} {driver} {offer}"
 
 
 def _record_in(folder: Path) -> dict[str, object]:

@@ -236,6 +236,16 @@ def test_the_task_writes_a_folder_for_each_consumer(pools, here):
     assert len(list(here.glob("dist/pools/*/test-pods.yaml"))) == 3
 
 
+def test_a_folder_whose_driver_selects_another_label_is_stale(pools, here):
+    write(here, {"pools.yaml": json.dumps({"schema": 1, "pools": [T4_POOL]})})
+    assert pools("--for", "gpu-operator").code == 0
+    assert "disagrees" not in pools("--for", "gardener").err
+
+    tainted = T4_POOL | {"taints": ["team=ml:NoSchedule"]}
+    write(here, {"pools.yaml": json.dumps({"schema": 1, "pools": [tainted]})})
+    assert "dist/pools/gpu-operator disagrees with this run" in pools("--for", "gardener").err
+
+
 def test_a_later_run_leaves_nothing_stale_and_nothing_of_the_users_lost(pools, here):
     named = {"schema": 1, "pools": [A100_POOL], "gardener": {"image_name": "gpu-node"}}
     write(here, {"pools.yaml": json.dumps(named)})
