@@ -52,6 +52,12 @@ class LoadedSettings:
         return self.file.node_manifest or (given if is_public else None)
 
     @property
+    def has_password(self) -> bool:
+        """Whether the address of any store holds one."""
+        addresses = (self.store, *self.vendor_stores.values(), self.file.node_manifest or "")
+        return any("@" in address for address in addresses)
+
+    @property
     def mirror(self) -> str | None:
         """Where the operator's images are, if not at their makers'."""
         return self.file.gpu_operator.mirror if self.file.gpu_operator else None

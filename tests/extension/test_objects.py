@@ -105,6 +105,18 @@ def test_every_pod_may_reach_the_api_server_and_none_is_a_hook(bundle):
     assert not of_kind(bundle.objects, "Job")
 
 
+def test_a_password_in_the_address_of_any_store_is_noticed(landscape):
+    def has_password(**settings):
+        landscape.configure(**settings)
+        return LoadedSettings.read(landscape.path).has_password
+
+    plain, secret = "https://store.example/gpu", "https://me:secret@store.example/gpu"
+    assert has_password(manifest=secret)
+    assert has_password(manifest=plain, vendor_manifests={"amd": secret})
+    assert not has_password(vendor_manifests={"amd": plain})
+    assert has_password(node_manifest=secret)
+
+
 def test_a_mirror_takes_the_place_of_every_host(bundle, landscape):
     landscape.settings["gpu_operator"]["mirror"] = "mirror.example:5000/copy"
     landscape.configure()

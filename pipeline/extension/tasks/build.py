@@ -137,7 +137,7 @@ def run_extension_build(args: ExtensionBuildArgs, reporter: Reporter) -> Extensi
         for upload in (own_image, chart):
             _push(upload, folder)
     warnings = []
-    if "@" in settings.store:
+    if settings.has_password:
         warnings.append("the registrations and values.yaml hold the store's password")
     paths = [*(folder / name for name in files), folder / "oci"]
     return ExtensionBuildResult(
