@@ -15,7 +15,7 @@ import yaml
 from pipeline.errors import InputError
 from pipeline.formats.oci_repository import mirrored
 from pipeline.host.user_files import read_bytes
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 
 _MAX_UNPACKED_BYTES = 64 << 20
 _NAMES = {

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pipeline.errors import InputError, raise_all
 from pipeline.formats.vendors import NVIDIA, KnownVendor
 from pipeline.pools.cluster import Cluster, ConsumerRequirements, ReleaseSource, UnservedError
-from pipeline.pools.node_hardware import LoadedPoolsFile, NodeHardware, node_hardware_of
+from pipeline.pools.node_hardware import NodeHardware, node_hardware_of
 from pipeline.pools.planning import plan_cluster, with_cloud
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.no_match import NothingFits
 from pipeline.resolve.vendors import manifest_for, with_all_tables
 

@@ -8,7 +8,8 @@ from pipeline.errors import InputError
 from pipeline.formats.manifest import CloudImage, Image, Manifest
 from pipeline.formats.naming import without_kubernetes
 from pipeline.formats.pools import PoolsFile
-from pipeline.pools.node_hardware import LoadedPoolsFile, NodeHardware
+from pipeline.pools.node_hardware import NodeHardware
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.project.features.model import names_in
 
 # Of a file that says nothing of its cloud. Earlier releases knew no other.

@@ -14,10 +14,8 @@ from pipeline.formats.vendors import NVIDIA, KnownVendor
 from pipeline.pools import labels
 from pipeline.pools.choice import Choice
 from pipeline.pools.joining import JoinMethod
-from pipeline.pools.node_hardware import (
-    LoadedPoolsFile,
-    NodeHardware,
-)
+from pipeline.pools.node_hardware import NodeHardware
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.fit import AUTODRIVER
 from pipeline.resolve.hardware import Hardware
 from pipeline.resolve.no_match import NothingFits

@@ -34,9 +34,9 @@ from pipeline.pools.exporters.files import ConsumerFiles
 from pipeline.pools.exporters.other_vendors import amd_gpu_operator, intel_device_plugin
 from pipeline.pools.in_tree import CONSUMER_OF
 from pipeline.pools.joining import JoinMethod
-from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.pools.places import placeless_settings
 from pipeline.pools.pool_warnings import warnings_of
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.fit import AUTODRIVER
 
 

@@ -6,7 +6,8 @@ from pipeline.errors import InputError, suggest
 from pipeline.formats.manifest import Manifest
 from pipeline.pools.choice import Choice, choose
 from pipeline.pools.cluster import ConsumerRequirements
-from pipeline.pools.node_hardware import LoadedPoolsFile, NodeHardware
+from pipeline.pools.node_hardware import NodeHardware
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.branches import with_branch_facts
 from pipeline.resolve.fallback import fallback_families, fallback_view
 from pipeline.resolve.module_types import with_only_module_type

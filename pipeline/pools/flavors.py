@@ -9,7 +9,7 @@ from pipeline.formats.manifest import Image, Manifest
 from pipeline.formats.naming import flavor_covers, without_kubernetes
 from pipeline.formats.pools import Pool
 from pipeline.pools.joining import JoinMethod, judge_feature, judge_join, method_of, own_features
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.no_match import NothingFits
 
 

@@ -18,7 +18,7 @@ from pipeline.formats.user_file.fields import DEFAULT_ARCH
 from pipeline.formats.user_file.table_fields import CudaLevel
 from pipeline.formats.vendors import NVIDIA, TITLES, KnownVendor
 from pipeline.node.gpus import ModuleType
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve import resolver
 from pipeline.resolve.branches import with_branch_facts
 from pipeline.resolve.hardware import Hardware

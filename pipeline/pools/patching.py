@@ -5,7 +5,7 @@ from typing import Any
 from pipeline.errors import raise_all
 from pipeline.formats.pools import Pool
 from pipeline.formats.settings.patch import PROTECTED
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 
 # Other objects refer to an object by these.
 _IDENTITY = dict.fromkeys(("apiVersion", "kind", "metadata.name", "Type"))

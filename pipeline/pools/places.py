@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pipeline.clouds.clusters import OPTIONAL_KEYS, PoolKeyError
 from pipeline.errors import InputError
 from pipeline.formats.pools import Pool
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 
 _SEVERAL_MACHINES = "several machine types"
 _SEVERAL_MACHINES_HINT = "Make a pool for each machine type."

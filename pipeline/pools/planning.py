@@ -40,12 +40,8 @@ from pipeline.pools.flavors import (
 )
 from pipeline.pools.in_tree import resource_of
 from pipeline.pools.joining import join_methods
-from pipeline.pools.node_hardware import (
-    GPU_RESOURCE,
-    LoadedPoolsFile,
-    NodeHardware,
-    node_hardware_of,
-)
+from pipeline.pools.node_hardware import GPU_RESOURCE, NodeHardware, node_hardware_of
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.branches import with_branch_facts
 from pipeline.resolve.fit import AUTODRIVER, has_capability, module_type_for
 from pipeline.resolve.hardware import Hardware

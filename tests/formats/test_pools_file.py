@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from pipeline.pools.cluster import ConsumerRequirements
-from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.pools.planning import plan_cluster
+from pipeline.pools.pools_file import LoadedPoolsFile
 from tests.support.clusters import source_of
 
 

@@ -9,8 +9,8 @@ import yaml
 from pipeline.audit.requested_driver import by_labels
 from pipeline.errors import InputError
 from pipeline.pools.cluster import UnservedError
-from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.pools.patching import merged_values
+from pipeline.pools.pools_file import LoadedPoolsFile
 from tests.support import clusters
 from tests.support.clusters import A100_POOL, CURRENT, T4_POOL, TEAM_POOL, TRAINING_POOL, Output
 from tests.support.fleets import NEW

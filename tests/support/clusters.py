@@ -18,7 +18,7 @@ from pipeline.formats.user_file.document import parse_document
 from pipeline.host import shipped
 from pipeline.pools.cluster import ReleaseSource
 from pipeline.pools.consumers import configure
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.signing.envelopes import SigningKey, generate_keys, sign_envelope
 from pipeline.stores import layout
 from tests.support.files import write

@@ -13,7 +13,7 @@ from pipeline.audit.run import AuditOptions, audit
 from pipeline.audit.tasks.wording import describe_audit
 from pipeline.errors import HostError
 from pipeline.host.reporter import Reporter
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.vendors import with_all_tables
 from pipeline.stores.manifest_source import ManifestSource
 from pipeline.text.printout import JsonResult, Printout, Remark

@@ -17,12 +17,8 @@ from pipeline.formats.user_file.document import Document, Place
 from pipeline.formats.vendors import NVIDIA, TITLES
 from pipeline.pools import labels
 from pipeline.pools.exporters import sharing
-from pipeline.pools.node_hardware import (
-    LoadedPoolsFile,
-    NodeHardware,
-    listed_machine,
-    node_hardware_of,
-)
+from pipeline.pools.node_hardware import NodeHardware, listed_machine, node_hardware_of
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.hardware import Hardware
 
 # The settings that a providerConfig and a pools file have in common.

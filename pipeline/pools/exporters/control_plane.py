@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pipeline.errors import InputError
 from pipeline.formats.user_file.document import Place
 from pipeline.pools.exporters.user_data import EksCluster, KubeadmCluster, ca_hashes
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 
 _BOOTSTRAP_TOKEN = r"[a-z0-9]{6}\.[a-z0-9]{16}"
 _EKS_NAME = r"[0-9A-Za-z][\w-]*"

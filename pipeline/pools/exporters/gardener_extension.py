@@ -13,7 +13,7 @@ from pipeline.formats.vendors import NVIDIA
 from pipeline.pools.cluster import Cluster, ConsumerRequirements, ResolvedPool
 from pipeline.pools.exporters.files import Object
 from pipeline.pools.in_tree import CONSUMER_OF
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 
 _SAME_IN_BOTH = (
     "gpu",

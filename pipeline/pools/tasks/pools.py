@@ -15,8 +15,8 @@ from pipeline.pools.cluster import ReleaseSource, UnservedError
 from pipeline.pools.consumers import CONSUMERS, Configuration, configure
 from pipeline.pools.exporters.common import description_of
 from pipeline.pools.labels import as_flag
-from pipeline.pools.node_hardware import LoadedPoolsFile
 from pipeline.pools.output import drift, stale_folders, write_configuration
+from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.pools.tasks.mirror_caveats import mirror_caveats, require_mirror_registry
 from pipeline.stores.manifest_source import ManifestSource, read_public_keys
 from pipeline.text.printout import (

@@ -9,7 +9,7 @@ from pipeline.formats.kubernetes_names import DnsLabel, DnsName
 from pipeline.formats.pools import Pool, PoolName
 from pipeline.formats.user_file.fields import Many, UserFileModel, matching
 from pipeline.host.files import expand_user
-from pipeline.pools.node_hardware import LoadedPoolsFile
+from pipeline.pools.pools_file import LoadedPoolsFile
 
 _DEFAULT_POOLS = Path("pools.yaml")
 _EC2_TYPE = re.compile(r"[a-z0-9-]+\.[a-z0-9-]+")
