@@ -8,12 +8,12 @@ from pipeline.clouds.table import CLOUDS
 from pipeline.errors import InputError, raise_all
 from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of
 from pipeline.formats.manifest import Manifest
-from pipeline.formats.naming import without_kubernetes
 from pipeline.formats.pools import MigStrategy, Pool, PoolsFile, Provider
 from pipeline.formats.vendors import NVIDIA
 from pipeline.formats.versions import numbers_of
 from pipeline.node.gpus import ModuleType
 from pipeline.pools import labels
+from pipeline.pools.blame import CAPABILITIES, blame_capabilities, blame_kubernetes, blame_modules
 from pipeline.pools.choice import Choice, choose
 from pipeline.pools.cloud_choice import (
     DEFAULT_CLOUD,
@@ -41,16 +41,14 @@ from pipeline.pools.flavors import (
 from pipeline.pools.in_tree import resource_of
 from pipeline.pools.joining import join_methods
 from pipeline.pools.node_hardware import GPU_RESOURCE, NodeHardware, node_hardware_of
+from pipeline.pools.pool_errors import refuse_unfit_pools
 from pipeline.pools.pools_file import LoadedPoolsFile
 from pipeline.resolve.branches import with_branch_facts
-from pipeline.resolve.fit import AUTODRIVER, has_capability, module_type_for
+from pipeline.resolve.fit import AUTODRIVER
 from pipeline.resolve.hardware import Hardware
 from pipeline.resolve.module_types import with_only_module_type
 from pipeline.resolve.no_match import NothingFits
 from pipeline.resolve.request import NodeRequirements
-
-# By the pool's key, what it needs of an image, and the feature that brings that.
-_CAPABILITIES = {"efa": ("efa", "efa"), "local_disks": ("local-disks", "localdisks")}
 
 
 def plan_cluster(
@@ -114,19 +112,16 @@ def plan_cluster(
             choice = choose_for(node, request, os_versions)
         except NothingFits as no_match:
             manifest = manifest_for(node.pool.modules)
-            _blame_kubernetes(pools_file, manifest, request, os_versions, no_match)
-            _blame_capabilities(pools_file, manifest, node.pool, request, os_versions)
-            refusal = _blame_modules(source.manifest, node.pool, request, os_versions, no_match)
+            blame_kubernetes(pools_file, manifest, request, os_versions, no_match)
+            blame_capabilities(pools_file, manifest, node.pool, request, os_versions)
+            refusal = blame_modules(source.manifest, node.pool, request, os_versions, no_match)
             refusals[node.pool.name] = explain_refusal(source.manifest, needs, unusable, refusal)
             continue
         pin = _driver_pin(source.manifest, request, choice) if requirements.picks_at_boot else None
         pools.append(_resolved_pool(file, requirements, strategy, node, choice, pin))
     if refusals:
         raise UnservedError(refusals)
-    raise_all(error for pool in pools for error in _too_new_profiles(pools_file, pool))
-    raise_all(error for pool in pools for error in _module_type_errors(pools_file, pool))
-    raise_all(error for pool in pools for error in _resource_errors(pools_file, pool))
-    _refuse_mixing(pools_file, pools)
+    refuse_unfit_pools(pools_file, pools)
     if requirements.makes_nodes:
         images_by_pool = [(pool.node_hardware, pool.built_pair.image) for pool in pools]
         raise_all(foreign_image_errors(pools_file, images_by_pool, cloud))
@@ -154,68 +149,6 @@ def image_needs(file: PoolsFile, requirements: ConsumerRequirements) -> ImageNee
     return ImageNeeds(requirements.features, join_methods(file, requirements.join_methods))
 
 
-def _blame_kubernetes(
-    pools_file: LoadedPoolsFile,
-    manifest: Manifest,
-    request: NodeRequirements,
-    os_versions: Sequence[str],
-    no_match: NothingFits,
-) -> None:
-    """Raise an error at the file's `kubernetes`, if only that keeps a pool from having a pair."""
-    if not request.kubernetes:
-        return
-    try:
-        choice = choose(manifest, replace(request, kubernetes=None), os_versions)
-    except NothingFits:
-        return
-    image = choice.resolution.built_pair.image
-    assert image, "a stock pair is never known not to serve a version"
-    reason = request.hardware.kubernetes.judge(image, request.kubernetes).reason
-    message = f"{image.id} does not serve Kubernetes {request.kubernetes}: {reason}"
-    raise pools_file.error(("kubernetes",), message, no_match.hint)
-
-
-def _blame_capabilities(
-    pools_file: LoadedPoolsFile,
-    manifest: Manifest,
-    pool: Pool,
-    request: NodeRequirements,
-    os_versions: Sequence[str],
-) -> None:
-    """Raise an error at `efa` or `local_disks`, if only that keeps a pool from having a pair."""
-    if not request.capabilities:
-        return
-    try:
-        choice = choose(manifest, replace(request, capabilities=()), os_versions)
-    except NothingFits:
-        return
-    built = choice.resolution.built_pair
-    for key, (capability, feature) in _CAPABILITIES.items():
-        if getattr(pool, key) and not has_capability(built, capability):
-            flavor = f"{without_kubernetes(built.pair.flavor)}-{feature}"
-            hint = f"Build a flavor with the feature {feature}, such as {flavor}, and name that."
-            message = f"`{key}` needs an image that has it, and {built.pair.node} does not"
-            raise pools_file.pool_error(pool, key, message, hint)
-
-
-def _blame_modules(
-    manifest: Manifest,
-    pool: Pool,
-    request: NodeRequirements,
-    os_versions: Sequence[str],
-    no_match: NothingFits,
-) -> NothingFits:
-    """Return the refusal, with other advice if only the pool's own `modules` is in the way."""
-    if not pool.modules:
-        return no_match
-    try:
-        fitting = choose(manifest, request, os_versions).resolution.module_type
-    except NothingFits:
-        return no_match
-    hint = f"Remove the pool's `modules: {pool.modules}`. The {fitting} modules fit."
-    return NothingFits(no_match.subject, no_match.reasons, hint)
-
-
 def _manifest_for(manifest: Manifest, modules: ModuleType | None) -> Manifest:
     return with_only_module_type(manifest, modules) if modules else manifest
 
@@ -236,34 +169,6 @@ def _setting_errors(
     label = _accelerator_label(file, requirements, node)
     if label and label in pool.labels:
         yield pools_file.pool_error(pool, "labels", f"gpubake sets {label}", "Remove that label.")
-
-
-def _module_type_errors(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
-    """Yield an error if a machine would load other modules than those that were judged."""
-    judged = pool.choice.resolution.module_type
-    if len(pool.node_hardware.machines) == 1:
-        return
-    for machine in pool.node_hardware.machines:
-        if module_type_for(pool.built_pair, [machine.gpu]) != judged:
-            message = f"its machines would not all load the {judged} modules"
-            hint = f"Set `modules: {judged}`, or make a pool for {machine.name}."
-            yield pools_file.pool_error(pool.pool, "machine", message, hint)
-
-
-def _resource_errors(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
-    """Yield an error for what contradicts a resource's name, where only the image tells that."""
-    if pool.vendor == NVIDIA:
-        return
-    given, name = pool.pool, pool.gpu_resource
-    if any(resource_of(pool.built_pair, gpu) != name for gpu in pool.node_hardware.gpus):
-        message = f"not all its machines would offer {name}"
-        yield pools_file.pool_error(given, "machine", message, "Make a pool for each.")
-    if given.resource not in (None, name):
-        message = f"its nodes do not offer {given.resource!r:.80}"
-        yield pools_file.pool_error(given, "resource", message, f"They offer {name}.")
-    if any(taint["key"] == name for taint in pool.taints[1:]):
-        message = f"it has the taint {name} already"
-        yield pools_file.pool_error(given, "taints", message, "Leave it out.")
 
 
 def _zones_of(file: PoolsFile, requirements: ConsumerRequirements, pool: Pool) -> tuple[str, ...]:
@@ -315,7 +220,7 @@ def _requirements_of(
         rejects_vm_failure=True,
         oldest_branch=requirements.oldest_branch,
         capabilities=tuple(
-            capability for key, (capability, _) in _CAPABILITIES.items() if getattr(node.pool, key)
+            capability for key, (capability, _) in CAPABILITIES.items() if getattr(node.pool, key)
         ),
         hardware=hardware,
     )
@@ -394,25 +299,3 @@ def _resolved_pool(
         picks_at_boot=requirements.picks_at_boot,
         gpu_resource=gpu_resource,
     )
-
-
-def _refuse_mixing(pools_file: LoadedPoolsFile, pools: Sequence[ResolvedPool]) -> None:
-    """Refuse a cluster that has both stock nodes and images of gpubake's.
-
-    The operator's toolkit is on or off for the whole cluster. Stock nodes need it, and it would
-    replace the toolkit in an image.
-    """
-    stock = [pool.name for pool in pools if any(not built.image for built in pool.built_pairs)]
-    with_image = [pool.name for pool in pools if any(built.image for built in pool.built_pairs)]
-    if stock and with_image:
-        raise pools_file.error(
-            (),
-            f"pool {stock[-1]} would run a stock image, and {with_image[-1]} one of gpubake's",
-            "Set `flavor`: only stock nodes take the operator's toolkit.",
-        )
-
-
-def _too_new_profiles(pools_file: LoadedPoolsFile, pool: ResolvedPool) -> Iterator[InputError]:
-    """Yield an error for each MIG profile that the pool's driver branch does not have yet."""
-    for message in pool.node_hardware.profiles_missing_from(pool.built_pair.driver.branch):
-        yield pools_file.pool_error(pool.pool, "mig", message, "Take another profile or driver.")
