@@ -5,7 +5,7 @@ import json
 import logging
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 import zstandard
 
@@ -50,7 +50,8 @@ class VerifiedRelease:
         self.manifest = with_branch_facts(manifest, self.hardware)
         address = registry or manifest.registry
         self.repository = OciRepository.parse(address) if address else None
-        self.manifest_for = lru_cache(maxsize=None)(self._manifest_for)
+        # As a pool sees it that insists on a module type, or on none.
+        self.manifest_for = cache(partial(with_only_module_type, self.manifest))
         self.fitting = lru_cache(maxsize=1024)(self._fitting)
         self.fallbacks_for = lru_cache(maxsize=64)(self._fallbacks_for)
 
@@ -58,15 +59,11 @@ class VerifiedRelease:
     def pairs(self) -> list[BuiltPair]:
         return built_pairs(self.manifest)
 
-    def _manifest_for(self, modules: ModuleType | None) -> Manifest:
-        """Return the manifest as a pool sees it that insists on this module type, or on none."""
-        return with_only_module_type(self.manifest, modules) if modules else self.manifest
-
     def _fallbacks_for(self, arch: str, os_version: str, modules: ModuleType | None) -> Manifest:
         """Return the pairs of the fallback installers. Gardener's stock image is Garden Linux."""
         view = fallback_view(self.manifest, arch, [os_version], GARDEN_LINUX_TAG)
         view = with_branch_facts(view, self.hardware)
-        return with_only_module_type(view, modules) if modules else view
+        return with_only_module_type(view, modules)
 
     def _fitting(self, request: NodeRequirements, modules: ModuleType | None) -> list[BuiltPair]:
         """Return the pairs that fit, the best first."""

@@ -52,8 +52,7 @@ def key_files(cluster: Cluster, consumer: str) -> ConsumerFiles:
 
 def _keys_of(cluster: Cluster) -> list[str]:
     """Return the keys in the cluster's region, also of the versions that it may go back to."""
-    pairs = [built for pool in cluster.pools for built in (pool.built_pair, *pool.choice.earlier)]
-    keys = {entry for image in images_of(pairs) for entry in image.ami_keys.items()}
+    keys = {entry for image in images_of(cluster.built_pairs) for entry in image.ami_keys.items()}
     if not keys:
         return []
     own_region = amis.region_of(cluster)

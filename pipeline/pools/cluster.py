@@ -204,6 +204,11 @@ class Cluster:
         return [pool.node_hardware for pool in self.pools]
 
     @property
+    def built_pairs(self) -> list[BuiltPair]:
+        """The pairs of all pools, also those of the OS versions that older nodes run."""
+        return [built for pool in self.pools for built in pool.built_pairs]
+
+    @property
     def is_stock(self) -> bool:
         """Whether all nodes run a stock image. The pools of one vendor are alike in this."""
         return not any(pool.built_pair.image for pool in self.pools)

@@ -196,7 +196,7 @@ def _require_pools_to_serve(cluster: Cluster, names: Sequence[str]) -> None:
     for name in names:
         vendor = CONSUMERS[name].vendor
         if vendor and vendor not in cluster.vendors:
-            fitting = CONSUMER_OF.get(cluster.vendors[0], "gpu-operator")
+            fitting = CONSUMER_OF[cluster.vendors[0]]
             raise InputError(
                 f"{name} serves {TITLES[vendor]}'s GPUs, and no pool has any",
                 f"Drop --for {name}. For these pools there is {fitting}.",
@@ -210,7 +210,7 @@ def _unserved_warnings(cluster: Cluster, names: Sequence[str]) -> Iterator[tuple
         return
     for pool in cluster.pools:
         if pool.vendor not in served:
-            fitting = CONSUMER_OF.get(pool.vendor, "gpu-operator")
+            fitting = CONSUMER_OF[pool.vendor]
             yield pool.name, f"nothing in this run serves its GPUs: add --for {fitting}"
 
 

@@ -10,7 +10,7 @@ from pipeline.resolve.hardware import Gpu
 from pipeline.resolve.in_tree import kernel_module_for
 
 # The consumer that serves each vendor's GPUs.
-CONSUMER_OF = {"amd": "amd-gpu-operator", "intel": "intel-device-plugin"}
+CONSUMER_OF = {"nvidia": "gpu-operator", "amd": "amd-gpu-operator", "intel": "intel-device-plugin"}
 
 _IN_THE_KERNEL = "The driver is in the kernel, which `os` chooses. Remove the key."
 _NVIDIAS = "It is NVIDIA's. Remove it."

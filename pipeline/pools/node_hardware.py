@@ -53,6 +53,11 @@ class NodeHardware:
         return self.machine.gpu.vendor
 
     @property
+    def gpus_beside_machines(self) -> tuple[Gpu, ...]:
+        """The GPUs that a resolver must be told of. Its machine names one by itself."""
+        return self.gpus if len(self.gpus) > 1 else ()
+
+    @property
     def mig_use(self) -> MigUse:
         if all(self.layouts):
             return "all"

@@ -11,7 +11,6 @@ from pipeline.formats.manifest import Manifest
 from pipeline.formats.pools import MigStrategy, Pool, PoolsFile, Provider
 from pipeline.formats.vendors import NVIDIA
 from pipeline.formats.versions import numbers_of
-from pipeline.node.gpus import ModuleType
 from pipeline.pools import labels
 from pipeline.pools.blame import CAPABILITIES, blame_capabilities, blame_kubernetes, blame_modules
 from pipeline.pools.choice import Choice, choose
@@ -85,7 +84,7 @@ def plan_cluster(
     pools = []
     refusals = {}
     # Many pools differ only in what the choice does not depend on.
-    manifest_for = cache(partial(_manifest_for, source.manifest))
+    manifest_for = cache(partial(with_only_module_type, source.manifest))
     cached_choose = cache(lambda modules, *rest: choose(manifest_for(modules), *rest))
 
     def choose_for(
@@ -149,10 +148,6 @@ def image_needs(file: PoolsFile, requirements: ConsumerRequirements) -> ImageNee
     return ImageNeeds(requirements.features, join_methods(file, requirements.join_methods))
 
 
-def _manifest_for(manifest: Manifest, modules: ModuleType | None) -> Manifest:
-    return with_only_module_type(manifest, modules) if modules else manifest
-
-
 def _setting_errors(
     pools_file: LoadedPoolsFile, requirements: ConsumerRequirements, node: NodeHardware
 ) -> Iterator[InputError]:
@@ -202,7 +197,7 @@ def _requirements_of(
     # A flavor that is named is trusted: it may include a feature without naming it.
     flavor = node.pool.flavor or file.flavor
     return NodeRequirements(
-        gpus=node.gpus if len(node.gpus) > 1 else (),
+        gpus=node.gpus_beside_machines,
         machines=node.machines,
         os_version=node.pool.target_os,
         cuda=node.pool.cuda,

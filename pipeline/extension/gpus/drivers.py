@@ -250,7 +250,7 @@ class PoolResolver:
         node = self.pool.node
         # The image is Gardener's choice. Whether it can join is no reason to withhold a driver.
         return NodeRequirements(
-            gpus=node.gpus if len(node.gpus) > 1 else (),
+            gpus=node.gpus_beside_machines,
             machines=(node.machine,),
             cuda=node.pool.cuda,
             driver=node.pool.driver,

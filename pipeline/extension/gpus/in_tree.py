@@ -76,7 +76,7 @@ class InTreeJudge:
             arch=node.machine.arch,
         )
         request = NodeRequirements(
-            gpus=node.gpus if len(node.gpus) > 1 else (),
+            gpus=node.gpus_beside_machines,
             machines=(node.machine,),
             os_version=system.os_version,
             flavor=system.flavor,

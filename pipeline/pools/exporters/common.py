@@ -74,7 +74,7 @@ def image_list(
 
 
 def _installer_tags(cluster: Cluster) -> set[str]:
-    pairs = [built for pool in cluster.pools for built in pool.built_pairs]
+    pairs = cluster.built_pairs
     tags = {built.installer.tag for built in pairs}
     if cluster.requirements.picks_at_boot:
         # Such a node may pick any installer of its image.

@@ -110,8 +110,7 @@ def _registration_files(cluster: Cluster, names: Sequence[str]) -> dict[str, str
 
 
 def _require_garden_linux(cluster: Cluster) -> None:
-    pairs = [built for pool in cluster.pools for built in pool.built_pairs]
-    for built in pairs:
+    for built in cluster.built_pairs:
         if built.os_tag != GARDEN_LINUX_TAG:
             raise GpubakeError(
                 f"{built} is for {built.os_tag}, and the one stock image that gpubake "

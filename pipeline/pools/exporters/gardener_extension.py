@@ -67,7 +67,7 @@ def _settings_without_a_place(pools_file: LoadedPoolsFile) -> Iterator[InputErro
         given = {
             "mps": pool.mps,
             "driver_pod": pool.driver_pod.has_upgrade_settings,
-            "patch": not pool.patch.keys().isdisjoint(("gpu-operator", *CONSUMER_OF.values())),
+            "patch": not pool.patch.keys().isdisjoint(CONSUMER_OF.values()),
         }
         for key in (key for key, is_given in given.items() if is_given):
             message = f"the Gardener extension has no place for this `{key}`"

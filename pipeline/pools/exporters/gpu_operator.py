@@ -119,7 +119,7 @@ def _drivers_file(cluster: Cluster, consumer: str, repository: OciRepository) ->
     nothing here shows that. Beside those, the new ones make the operator stop handing out drivers.
     In their place, they stop every installer at once.
     """
-    tags = {built.installer.os_tag for pool in cluster.pools for built in pool.built_pairs}
+    tags = {built.installer.os_tag for built in cluster.built_pairs}
     # In the drivers' file, since without it the operator skips those nodes in silence.
     rules = [garden_linux.version_rule()] if GARDEN_LINUX_TAG in tags else []
     groups: dict[str, list[ResolvedPool]] = {}
