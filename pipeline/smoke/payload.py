@@ -99,11 +99,21 @@ def write_payload(output_dir: OutputDir, installers: Sequence[Installer], path: 
     """Write the tar file: the test program, and an OCI archive of each installer."""
     archive = path.with_name(f"{path.name}.part")
     with tarfile.open(path, "w") as payload:
-        _add_bytes(payload, {"test.zip": _test_program()})
+        _add_bytes(payload, {"test.zip": node_code_zip("**/*.py")})
         for installer in installers:
             _write_archive(output_dir, installer, archive)
             payload.add(archive, f"{installer.tag}.tar")
             archive.unlink()
+
+
+def node_code_zip(*patterns: str, compression: int = zipfile.ZIP_STORED) -> bytes:
+    """Return these files of `pipeline.node` as a zip file that Python can import from."""
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", compression) as package:
+        package.writestr("pipeline/__init__.py", "")
+        for module in dict.fromkeys(shipped.node_modules(*patterns)):
+            package.writestr(str(module.relative_to(shipped.IMPORT_ROOT)), module.read_bytes())
+    return content.getvalue()
 
 
 def installer_files(output_dir: OutputDir, installer: Installer) -> dict[Blob, Path]:
@@ -124,16 +134,6 @@ def workload_of(installer: Installer, files: Mapping[Blob, Path]) -> Workload:
     settings = {"Entrypoint": ["sleep", "infinity"], "Env": [f"PATH={SYSTEM_PATH}"]}
     workload_config = oci.image_config(installer.arch, layers, settings)
     return Workload(oci.image_manifest(workload_config, layers), workload_config, base)
-
-
-def _test_program() -> bytes:
-    """Return `pipeline.node` as a zip file that Python can import from."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as package:
-        package.writestr("pipeline/__init__.py", "")
-        for module in shipped.node_modules("**/*.py"):
-            package.writestr(str(module.relative_to(shipped.IMPORT_ROOT)), module.read_bytes())
-    return content.getvalue()
 
 
 def _write_archive(output_dir: OutputDir, installer: Installer, path: Path) -> None:

@@ -13,7 +13,7 @@ from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.digests import Blob
 from pipeline.host.files import sha256_of_file
 from pipeline.project.output_dir import OutputDir
-from pipeline.smoke.cluster import images, network
+from pipeline.smoke.cluster import admission, images, network
 from pipeline.smoke.cluster.api import cluster_role_binding
 from pipeline.smoke.cluster.bootstrap_tokens import create_bootstrap_token
 from pipeline.smoke.cluster.local_cluster import NodeSpec, start_local_cluster
@@ -23,9 +23,10 @@ from tests.support import control_plane, gardener, seed, tools
 from tests.support.guests import accelerator_for
 
 _MACHINE = "shoot-machine-1"
-_REQUESTS = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
+# Of the agent's certificate and the kubelet's serving one. Kubernetes approves the kubelet's other.
+_SIGNERS = ("kubernetes.io/kube-apiserver-client", admission.KUBELET_SERVING)
+# Gardener's kubelet registers with it. It waits for pods that this cluster lacks.
 _NOT_READY_TAINT = "node.gardener.cloud/critical-components-not-ready"
-_CONFLICT = 409
 
 
 def garden_linux_extension(cluster, provision, reconcile):
@@ -118,8 +119,10 @@ class ShootManager:
         return NodeSetup(HOST_NAME, user_data.replace("<<MACHINE_NAME>>", _MACHINE))
 
     def tend(self, cluster):
-        _approve_certificates(cluster.api)
-        _let_pods_on(cluster.api)
+        admission.approve_certificates(cluster.api, lambda spec: spec["signerName"] in _SIGNERS)
+        node = cluster.api.get(f"/api/v1/nodes/{HOST_NAME}")
+        if node and admission.has_taint(node, _NOT_READY_TAINT):
+            admission.put_without_taint(cluster.api, node, _NOT_READY_TAINT)
 
 
 @contextmanager
@@ -159,25 +162,3 @@ def _push_program(cluster, program):
     config_file.write_bytes(config)
     blobs = {blob: archive, Blob.of(config): config_file}
     return images.push_image(cluster, program.name, "1", oci.image_manifest(config, layers), blobs)
-
-
-def _approve_certificates(api):
-    """Approve the agent's and the kubelet's serving one. Kubernetes does the kubelet's other."""
-    signers = ("kubernetes.io/kube-apiserver-client", "kubernetes.io/kubelet-serving")
-    for request in api.list(_REQUESTS):
-        if request["spec"]["signerName"] in signers and not request["status"].get("conditions"):
-            approved = {"type": "Approved", "status": "True", "reason": "AutoApproved"}
-            path = f"{_REQUESTS}/{request['metadata']['name']}/approval"
-            api.patch(path, {"status": {"conditions": [approved]}})
-
-
-def _let_pods_on(api):
-    """Gardener's kubelet registers with a taint, which waits for pods that this cluster lacks."""
-    path = f"/api/v1/nodes/{HOST_NAME}"
-    if not (node := api.get(path)):
-        return
-    taints = node["spec"].get("taints", [])
-    node["spec"]["taints"] = [taint for taint in taints if taint["key"] != _NOT_READY_TAINT]
-    if node["spec"]["taints"] != taints:
-        # If another controller has changed the node meanwhile, the next call tries again.
-        api.request("PUT", path, json=node, allow=_CONFLICT)

@@ -24,7 +24,7 @@ from pipeline.smoke.cluster.local_cluster import (
 )
 from pipeline.smoke.cluster.sequence import CheckSequence, logs_of
 from pipeline.smoke.payload import verify_file
-from pipeline.smoke.vm.qemu import best_accelerator
+from pipeline.smoke.vm.run import choose_accelerator
 
 KUBECONFIG = "kubeconfig"
 
@@ -91,11 +91,7 @@ class ClusterTest:
             verify_file(self._output_dir.folder / built.disk.file, built.disk.sha256)
             for built in pairs
         ]
-        first = pairs[0].disk
-        with self._workspace.folder() as folder:
-            accelerator = best_accelerator(disks[0], folder, first.certificate, first.arch)
-        if accelerator == "tcg":
-            self._progress.note("KVM does not work here, so guests are emulated and slow")
+        accelerator = choose_accelerator(pairs[0].disk, disks[0], self._workspace)
         return {
             built.disk.id: NodeSpec(pool_for(built), disk, accelerator)
             for built, disk in zip(pairs, disks, strict=True)

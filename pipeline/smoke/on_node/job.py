@@ -2,19 +2,18 @@
 
 import base64
 import inspect
-import io
 import json
 import uuid
 import zipfile
 from dataclasses import asdict, dataclass
 
 from pipeline.formats.digests import SOURCE_DATE_EPOCH
-from pipeline.host import shipped
 from pipeline.host.process import SYSTEM_PATH
 from pipeline.node.smoke import cuda_probe, in_pod
 from pipeline.node.smoke.in_tree import DriverSettings
 from pipeline.smoke.on_node.choice import ChosenNode
 from pipeline.smoke.on_node.client import Object
+from pipeline.smoke.payload import node_code_zip
 
 LABELS = {"app.kubernetes.io/name": "gpubake-smoke"}
 # How long the Job stays after its end, if gpubake is no longer there to remove it.
@@ -156,10 +155,5 @@ def _with_a_gpu(name: str, resource: str, *arguments: str) -> Object:
 
 
 def _test_program() -> str:
-    content = io.BytesIO()
-    modules = shipped.node_modules("**/__init__.py", "gpus.py", "driver/machine.py", "smoke/*.py")
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as package:
-        package.writestr("pipeline/__init__.py", "")
-        for module in dict.fromkeys(modules):
-            package.writestr(str(module.relative_to(shipped.IMPORT_ROOT)), module.read_bytes())
-    return base64.b64encode(content.getvalue()).decode()
+    modules = ("**/__init__.py", "gpus.py", "driver/machine.py", "smoke/*.py")
+    return base64.b64encode(node_code_zip(*modules, compression=zipfile.ZIP_DEFLATED)).decode()

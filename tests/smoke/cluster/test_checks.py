@@ -154,7 +154,7 @@ def node(cluster, monkeypatch):
         yield LocalCluster(cluster, played, spec.pool, NodeSetup("node", ""), played)
 
     monkeypatch.setattr(run, "start_local_cluster", start)
-    monkeypatch.setattr(run, "best_accelerator", lambda *_: "tcg")
+    monkeypatch.setattr("pipeline.smoke.vm.run.best_accelerator", lambda *_: "tcg")
     programs = nullcontext({"node": None, "other": None})
     monkeypatch.setattr("pipeline.smoke.tasks.smoke.locked_programs", lambda *_: programs)
     return played
