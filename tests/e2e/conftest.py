@@ -9,6 +9,16 @@ import pytest
 from pipeline.host import shipped
 from tests.support.builds import build
 
+FALLBACK_MATRIX = """\
+schema: 1
+name: stock-nodes
+images: false
+os:
+  - {version: 13.0.0, base: debian-13, kernel: previous}
+drivers:
+  - {version: 550, source: debian-13, modules: [open], fallback: only}
+"""
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -35,11 +45,21 @@ def shared_cache():
 
 
 @pytest.fixture(scope="session")
-def quickstart(tmp_path_factory, shared_cache):
-    folder = tmp_path_factory.mktemp("quickstart")
-    built = build(folder, shared_cache, {"matrix.yaml": shipped.QUICKSTART.read_text()})
-    assert built.code == 0, built.output
-    return built
+def build_matrix(tmp_path_factory, shared_cache):
+    """Build a matrix in a new folder. Without its text, it is the shipped one of that name."""
+
+    def run(name, text=None):
+        text = text or (shipped.MATRICES / f"{name}.yaml").read_text()
+        built = build(tmp_path_factory.mktemp(name), shared_cache, {"matrix.yaml": text})
+        assert built.code == 0, built.output
+        return built
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def quickstart(build_matrix):
+    return build_matrix("quickstart")
 
 
 @pytest.fixture(scope="session")
@@ -51,26 +71,23 @@ def smoked(quickstart, shared_cache):
 
 
 @pytest.fixture(scope="session")
-def debian(tmp_path_factory, shared_cache):
-    matrix = (shipped.MATRICES / "debian.yaml").read_text()
-    built = build(tmp_path_factory.mktemp("debian"), shared_cache, {"matrix.yaml": matrix})
-    assert built.code == 0, built.output
-    return built
+def debian(build_matrix):
+    return build_matrix("debian")
 
 
 @pytest.fixture(scope="session")
-def kubernetes(tmp_path_factory, shared_cache):
-    matrix = (shipped.MATRICES / "kubernetes.yaml").read_text()
-    built = build(tmp_path_factory.mktemp("kubernetes"), shared_cache, {"matrix.yaml": matrix})
-    assert built.code == 0, built.output
-    return built
+def kubernetes(build_matrix):
+    return build_matrix("kubernetes")
 
 
 @pytest.fixture(scope="session")
-def training(tmp_path_factory, shared_cache):
+def training(build_matrix):
     """The shipped EKS image with the feature `efa`."""
     matrix = (shipped.MATRICES / "kubernetes.yaml").read_text()
-    files = {"matrix.yaml": matrix.replace("[kvm-kubeadm, aws-eks]", "[aws-eks-efa]")}
-    built = build(tmp_path_factory.mktemp("training"), shared_cache, files)
-    assert built.code == 0, built.output
-    return built
+    return build_matrix("training", matrix.replace("[kvm-kubeadm, aws-eks]", "[aws-eks-efa]"))
+
+
+@pytest.fixture(scope="session")
+def fallback(build_matrix):
+    """A fallback installer, from a matrix that does not have the quick start's kernel."""
+    return build_matrix("fallback", FALLBACK_MATRIX)

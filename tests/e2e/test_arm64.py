@@ -7,7 +7,6 @@ import pytest
 
 from pipeline.build.checks.facts import ImageFacts
 from pipeline.formats.lock import Lock
-from pipeline.host import shipped
 from pipeline.host.architectures import architecture_of
 from pipeline.host.cache import Cache
 from pipeline.smoke.vm.qemu import VirtualMachine
@@ -17,11 +16,8 @@ pytestmark = pytest.mark.full
 
 
 @pytest.fixture(scope="module")
-def arm64(tmp_path_factory, shared_cache):
-    matrix = (shipped.MATRICES / "arm64.yaml").read_text()
-    built = build(tmp_path_factory.mktemp("arm64"), shared_cache, {"matrix.yaml": matrix})
-    assert built.code == 0, built.output
-    return built
+def arm64(build_matrix):
+    return build_matrix("arm64")
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,6 @@
 import base64
 import json
 import re
-import shlex
-import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +20,7 @@ from pipeline.smoke.vm.qemu import VirtualMachine
 from tests.support.builds import build, gpubake
 from tests.support.dists import store_image, with_changed_installers
 from tests.support.files import write
-from tests.support.guests import accelerator_for, before_the_test, simulated_gpu
+from tests.support.guests import accelerator_for, before_the_test, forward, simulated_gpu
 from tests.support.registry import PASSWORD, USER, LocalRegistry
 from tests.support.server import Server
 
@@ -70,9 +68,8 @@ class Site:
         self.change("promote", *flags)
 
     def guest(self, folder, *commands):
-        relay = [sys.executable, str(TESTS / "support/relay.py")]
         ports = {STORE: self.store.url.rpartition(":")[2], REGISTRY: str(self.registry.port)}
-        forwards = (f",guestfwd=tcp:{to}-cmd:{shlex.join([*relay, p])}" for to, p in ports.items())
+        forwards = (forward(address, port) for address, port in ports.items())
         dist = self.folder / "dist"
         disk = dist / self.manifest.images[0].file
         guest = VirtualMachine(folder, accelerator_for(disk), network_options="".join(forwards))

@@ -24,29 +24,13 @@ from pipeline.smoke.payload import write_payload
 from pipeline.smoke.vm.qemu import VirtualMachine
 from tests.conftest import NO_REAL_AWS, Notes
 from tests.support.aws import StrictAws
-from tests.support.builds import build, signed_build
+from tests.support.builds import signed_build
 from tests.support.guests import accelerator_for
 from tests.support.shared_caches import FolderPlace, S3Place
 
 pytestmark = pytest.mark.full
 
-MATRIX = """\
-schema: 1
-name: stock-nodes
-images: false
-os:
-  - {version: 13.0.0, base: debian-13, kernel: previous}
-drivers:
-  - {version: 550, source: debian-13, modules: [open], fallback: only}
-"""
 COMPILING = "compiling the open modules"
-
-
-@pytest.fixture(scope="module")
-def fallback(shared_cache, tmp_path_factory):
-    built = build(tmp_path_factory.mktemp("fallback"), shared_cache, {"matrix.yaml": MATRIX})
-    assert built.code == 0, built.output
-    return built
 
 
 @pytest.fixture(scope="module")

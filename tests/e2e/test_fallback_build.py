@@ -15,19 +15,8 @@ from pipeline.project.load import load_project
 from pipeline.project.lockfile import read_lock
 from pipeline.project.plan import make_plan
 from tests.conftest import Notes
-from tests.support.builds import build
 
 pytestmark = pytest.mark.full
-
-MATRIX = """\
-schema: 1
-name: stock-nodes
-images: false
-os:
-  - {version: 13.0.0, base: debian-13, kernel: previous}
-drivers:
-  - {version: 550, source: debian-13, modules: [open], fallback: only}
-"""
 
 
 def past_the_cache(step, **changes):
@@ -35,17 +24,15 @@ def past_the_cache(step, **changes):
     return replace(step, inputs=[step.inputs, uuid.uuid4().hex], **changes)
 
 
-def test_its_own_layers_have_the_same_bytes_each_time(shared_cache, tmp_path):
-    built = build(tmp_path, shared_cache, {"matrix.yaml": MATRIX})
-    assert built.code == 0, built.output
-    (entry,) = built.manifest["fallbacks"]
+def test_its_own_layers_have_the_same_bytes_each_time(fallback, shared_cache, tmp_path):
+    (entry,) = fallback.manifest["fallbacks"]
     assert "fallback-no-modules" in entry["checks"]
-    assert [pair["os_tag"] for pair in built.manifest["pairs"]] == ["debian13"]
-    listed = json.loads((built.dist / entry["sbom"]["file"]).read_text())["components"]
+    assert [pair["os_tag"] for pair in fallback.manifest["pairs"]] == ["debian13"]
+    listed = json.loads((fallback.dist / entry["sbom"]["file"]).read_text())["components"]
     assert {"apt", "libcuda1", "nvidia-open-kernel-dkms"} <= {each["name"] for each in listed}
 
-    project = load_project(tmp_path / "matrix.yaml")
-    lock = read_lock(tmp_path / "matrix.lock")
+    project = load_project(fallback.folder / "matrix.yaml")
+    lock = read_lock(fallback.folder / "matrix.lock")
     plan = make_plan(project, lock)
     (steps,) = Graph(project, lock, plan).fallbacks_of(plan)
     needs = {**steps.assembly.needs, "base": past_the_cache(steps.assembly.needs["base"])}

@@ -5,29 +5,21 @@ import json
 import pytest
 
 from pipeline.build.checks.facts import ImageFacts
-from pipeline.host import shipped
 from pipeline.host.cache import Cache
 from tests.support.builds import build, gpubake, outputs_of
 
 pytestmark = pytest.mark.full
 
 
-def built_for(vendor, folder, cache):
-    matrix = (shipped.MATRICES / f"{vendor}.yaml").read_text()
-    built = build(folder, cache, {"matrix.yaml": matrix})
-    assert built.code == 0, built.output
-    return built
+@pytest.fixture(scope="module")
+def amd(build_matrix):
+    return build_matrix("amd")
 
 
 @pytest.fixture(scope="module")
-def amd(tmp_path_factory, shared_cache):
-    return built_for("amd", tmp_path_factory.mktemp("amd"), shared_cache)
-
-
-@pytest.fixture(scope="module")
-def intel(tmp_path_factory, shared_cache):
+def intel(build_matrix):
     """It has the base's own containerd, and the kernel and the firmware of its backports."""
-    return built_for("intel", tmp_path_factory.mktemp("intel"), shared_cache)
+    return build_matrix("intel")
 
 
 def obstacles_in(built):

@@ -1,9 +1,5 @@
 """The smoke test in real guests."""
 
-import shlex
-import sys
-from pathlib import Path
-
 import pytest
 
 from pipeline.formats.built_pairs import built_pairs_of
@@ -12,9 +8,7 @@ from pipeline.smoke.payload import user_data, write_payload
 from pipeline.smoke.vm.qemu import VirtualMachine
 from tests.support.builds import build
 from tests.support.dists import with_changed_installers
-from tests.support.guests import accelerator_for, before_the_test, simulated_gpu
-
-TESTS = Path(__file__).parents[1]
+from tests.support.guests import accelerator_for, before_the_test, forward, simulated_gpu
 
 
 def copy_of(quickstart, folder, files=None):
@@ -95,11 +89,8 @@ def test_the_uploaded_blocks_boot_and_report_that_there_is_no_gpu(
     only_open = manifest.installers[0].model_copy(update={"module_types": ("open",)})
     dist.manifest_path.write_text(manifest.model_copy(update={"installers": (only_open,)}).render())
     port = cloud.url.rpartition(":")[2]
-    relay = shlex.join([sys.executable, str(TESTS / "support/relay.py"), port])
     accelerator = accelerator_for(dist.folder / manifest.images[0].file)
-    guest = VirtualMachine(
-        here / "guest", accelerator, "nvme", f",guestfwd=tcp:10.0.2.100:80-cmd:{relay}"
-    )
+    guest = VirtualMachine(here / "guest", accelerator, "nvme", forward("10.0.2.100:80", port))
 
     def boot(launch):
         guest.folder.mkdir()

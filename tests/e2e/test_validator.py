@@ -2,10 +2,8 @@
 
 import io
 import re
-import shlex
 import shutil
 import subprocess
-import sys
 import tarfile
 
 import pytest
@@ -21,6 +19,7 @@ from tests.support.files import REPOSITORY, write
 from tests.support.guests import (
     accelerator_for,
     before_the_test,
+    forward,
     run_instead_of_the_test,
     simulated_gpu,
 )
@@ -83,10 +82,9 @@ def test_the_operators_validator_accepts_the_driver_root(quickstart, shared_cach
         assert api.create(DRIVER_DAEMONSET, keep=True).ok
         add_the_operators_files(tmp_path / "payload", api, tmp_path / "operator")
         port = api.url.rpartition(":")[2]
-        relay = shlex.join([sys.executable, str(REPOSITORY / "tests/support/relay.py"), port])
-        forward = f",guestfwd=tcp:10.0.2.100:443-cmd:{relay}"
+        to_the_api = forward("10.0.2.100:443", port)
         accelerator = accelerator_for(dist.folder / image.file)
-        guest = VirtualMachine(tmp_path / "guest", accelerator, network_options=forward)
+        guest = VirtualMachine(tmp_path / "guest", accelerator, network_options=to_the_api)
         guest.prepare(dist.folder / image.file, script, tmp_path / "payload")
         before_the_test(
             guest,

@@ -7,13 +7,13 @@ the source's, an old date and no expiry.
 """
 
 import hashlib
-import io
 import lzma
 import subprocess
-import tarfile
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 from pathlib import Path
+
+from tests.support.files import plain_tar
 
 
 class Signer:
@@ -36,22 +36,11 @@ class Signer:
         return subprocess.run(command, input=input, check=True, capture_output=True).stdout
 
 
-def _tar(files):
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w") as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(f"./{name}")
-            entry.size = len(content)
-            entry.mode = 0o755 if "bin/" in name else 0o644
-            archive.addfile(entry, io.BytesIO(content))
-    return stream.getvalue()
-
-
 def deb(control, files):
     members = {
         "debian-binary": b"2.0\n",
-        "control.tar": _tar({"control": control.encode()}),
-        "data.tar": _tar(files),
+        "control.tar": plain_tar({"./control": control.encode()}),
+        "data.tar": plain_tar({f"./{name}": content for name, content in files.items()}),
     }
     return b"!<arch>\n" + b"".join(
         f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(content):<10}`\n".encode()

@@ -2,17 +2,15 @@
 
 import ast
 import gzip
-import io
 import json
 import re
 import shutil
-import tarfile
 
 from pipeline.formats import oci
 from pipeline.formats.digests import Blob
 from pipeline.formats.manifest import Driver, Image, Installer, Manifest, Pair
 from pipeline.project.output_dir import OutputDir, oci_blob_path
-from tests.support.files import write
+from tests.support.files import plain_tar, write
 
 GPUS = {
     "10de:1eb8": ("open", "proprietary"),
@@ -34,18 +32,8 @@ def _store(folder, content):
 
 
 def layer_of(folder, files):
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w") as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            entry.mode = 0o755
-            archive.addfile(entry, io.BytesIO(content))
-    return oci.Layer(
-        _store(folder, gzip.compress(stream.getvalue(), 1, mtime=0)),
-        Blob.of(stream.getvalue()).sha256,
-        "test",
-    )
+    tar = plain_tar(files, mode=0o755)
+    return oci.Layer(_store(folder, gzip.compress(tar, 1, mtime=0)), Blob.of(tar).sha256, "test")
 
 
 def store_image(folder, layers, settings):

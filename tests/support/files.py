@@ -1,5 +1,7 @@
 """Small projects on disk."""
 
+import io
+import tarfile
 from pathlib import Path
 from textwrap import dedent
 
@@ -27,6 +29,18 @@ def write(folder, files):
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(dedent(content).encode() if isinstance(content, str) else content)
+
+
+def plain_tar(files, mode=None):
+    """Return a tar file's bytes. Without a `mode`, what is in a `bin` folder is executable."""
+    stream = io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            entry.mode = mode or (0o755 if "bin/" in name else 0o644)
+            archive.addfile(entry, io.BytesIO(content))
+    return stream.getvalue()
 
 
 def project_of(folder, matrix=MATRIX, files=None):

@@ -3,6 +3,8 @@
 import base64
 import functools
 import json
+import shlex
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ from pipeline.host.cache import Cache
 from pipeline.host.mirrors import Mirrors
 from pipeline.host.sandbox import Sandbox
 from pipeline.host.workspace import open_workspace
+from pipeline.smoke.cluster import relay
 from pipeline.smoke.vm.qemu import best_accelerator
 from tests.conftest import Notes
 from tests.support.files import REPOSITORY
@@ -22,6 +25,12 @@ def accelerator_for(disk, certificate=None):
     """What `smoke` would choose for this disk: KVM if a trial boot works, else emulation."""
     with tempfile.TemporaryDirectory() as folder:
         return best_accelerator(disk, Path(folder), certificate)
+
+
+def forward(address, port):
+    """Return the option of QEMU's network that leads a guest's HOST:PORT to a port on loopback."""
+    command = shlex.join([sys.executable, "-I", "-S", relay.__file__, str(port)])
+    return f",guestfwd=tcp:{address}-cmd:{command}"
 
 
 def before_the_test(guest, *commands):

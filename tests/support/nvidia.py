@@ -7,7 +7,6 @@ several public programs read in it.
 """
 
 import hashlib
-import io
 import json
 import lzma
 import shutil
@@ -17,6 +16,7 @@ from datetime import UTC, datetime
 import zstandard
 
 from pipeline.formats.lock import Pin
+from tests.support.files import plain_tar
 
 REAL_VERSION = "550.163.01"
 _DEBIANS_COPY = Pin(
@@ -73,7 +73,8 @@ def small_runfile(version, entries=ENTRIES, files=None, compress=zstandard.compr
     content = {name: name.encode() for name in listed if ".." not in name}
     content["supported-gpus/supported-gpus.json"] = b'{"chips": []}'
     content |= {".manifest": manifest.encode(), **(files or {})}
-    rest = b"skip=8\ntouch /ran\nexit 1\n\x7fELF a decompressor\n" + compress(_tar(content))
+    present = {name: data for name, data in content.items() if data is not None}
+    rest = b"skip=8\ntouch /ran\nexit 1\n\x7fELF a decompressor\n" + compress(plain_tar(present))
     return f"#! /bin/sh\nCRCsum=0\nMD5={hashlib.md5(rest).hexdigest()}\n".encode() + rest
 
 
@@ -149,16 +150,4 @@ class Nvidia:
 
 def _redistributable(name, version, files):
     top = f"{name}-linux-x86_64-{version}-archive"
-    return lzma.compress(_tar({f"{top}/{path}": content for path, content in files.items()}))
-
-
-def _tar(files):
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w") as archive:
-        for name, content in files.items():
-            if content is not None:
-                entry = tarfile.TarInfo(name)
-                entry.size = len(content)
-                entry.mode = 0o755 if "bin/" in name else 0o644
-                archive.addfile(entry, io.BytesIO(content))
-    return stream.getvalue()
+    return lzma.compress(plain_tar({f"{top}/{path}": content for path, content in files.items()}))

@@ -1,9 +1,7 @@
 """A guest that looks like a cloud's machine. It can reach only stand-ins on loopback."""
 
 import json
-import shlex
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -12,7 +10,7 @@ from pipeline.smoke.cluster import network
 from pipeline.smoke.vm.qemu import VirtualMachine
 from tests.support import tools
 from tests.support.files import REPOSITORY, write
-from tests.support.guests import accelerator_for
+from tests.support.guests import accelerator_for, forward
 from tests.support.platforms.service import serving
 
 METADATA_ADDRESS = "169.254.169.254"
@@ -71,8 +69,7 @@ def boot(disk, machine, folder):
     with ExitStack() as servers:
         for address, answer in (machine.services | {network.SERVERS_ADDRESS: take_report}).items():
             port = servers.enter_context(serving(answer))
-            relay = [sys.executable, "-IS", str(REPOSITORY / "tests/support/relay.py"), str(port)]
-            guest.network_options += f",guestfwd=tcp:{address}:80-cmd:{shlex.join(relay)}"
+            guest.network_options += forward(f"{address}:80", port)
         trouble = guest.run(machine.firmware)
     assert seen, f"the user data did not report: {trouble}\n{guest.console()[-4000:]}"
     write(folder, {"seen.json": json.dumps(seen, indent=2)})
