@@ -7,7 +7,7 @@ from pipeline.diff import contents
 from pipeline.diff.contents import KERNEL_PACKAGE, UnknownContentError
 from pipeline.diff.cves import AssessedVariant, cves_not_compared, fixed_cves, gained_cves
 from pipeline.diff.inputs import DOWNLOADS, changes_between
-from pipeline.diff.packages import differences
+from pipeline.diff.packages import differences, short_digest
 from pipeline.diff.versions import BuiltVersion, Variant, matching_variants
 from pipeline.errors import InputError
 from pipeline.formats.changes import (
@@ -58,6 +58,7 @@ def compare(old: BuiltVersion, new: BuiltVersion, scan: Scan | None) -> Changes:
         kernel=topic("kernel", _Comparison.kernel),
         components=topic("components", _Comparison.components),
         drivers=topic("drivers", _Comparison.drivers),
+        fallbacks=_fallback_changes(old, new),
         gpus=topic("gpus", _Comparison.gpus),
         features=topic("features", _Comparison.features),
         packages=topic("packages", _Comparison.packages),
@@ -102,7 +103,9 @@ class _Comparison:
     def kernel(self) -> list[Difference]:
         before, after = self._before, self._after
         if before.kernel != after.kernel or self._new.subject == "driver":
-            return differences({"kernel": before.kernel}, {"kernel": after.kernel})
+            return differences(
+                {"kernel": before.kernel or "any"}, {"kernel": after.kernel or "any"}
+            )
         # A kernel that was built again keeps its release's name.
         if not (before.artifact and after.artifact):
             digests = (before.pairs[0].pair.kernel_digest, after.pairs[0].pair.kernel_digest)
@@ -122,9 +125,10 @@ class _Comparison:
     def gpus(self) -> list[Difference]:
         # By PCI id, since NVIDIA renames GPUs.
         changes = differences(*map(contents.gpus_of, (self._before, self._after)))
-        pairs = (*self._before.pairs, *self._after.pairs)
+        drivers = [built.driver for built in (*self._before.pairs, *self._after.pairs)]
+        drivers += [driver for _, driver in (*self._before.installers, *self._after.installers)]
         names = {gpu.pci_id: gpu.name for gpu in shipped_gpus().gpus}
-        names |= {gpu.pci_id: gpu.name for built in pairs for gpu in built.driver.gpus}
+        names |= {gpu.pci_id: gpu.name for driver in drivers for gpu in driver.gpus}
         return [
             change.model_copy(update={"name": f"{names.get(change.name, 'GPU')} ({change.name})"})
             for change in changes
@@ -169,6 +173,16 @@ class _Comparison:
             AssessedVariant(self._old, self._before, self._scan),
             AssessedVariant(self._new, self._after, self._scan),
         )
+
+
+def _fallback_changes(old: BuiltVersion, new: BuiltVersion) -> tuple[Difference, ...]:
+    """Return the fallback installers that only one version has, or that have other bytes."""
+    before = old.own_fallbacks(old.manifest.fallbacks)
+    # `new` may be a build, which leaves out those that the store has. They stay in the store.
+    after = new.own_fallbacks((*old.manifest.fallbacks, *new.manifest.fallbacks))
+    then = {each.tag: short_digest(each.digest) for each in before}
+    now = {each.tag: short_digest(each.digest) for each in after}
+    return tuple(differences(then, now))
 
 
 def _merged(by_variant: dict[str, list[_Entry]]) -> tuple[_Entry, ...]:

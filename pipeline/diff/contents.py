@@ -30,7 +30,7 @@ def components_in(variant: Variant) -> dict[str, str]:
             "capabilities": ", ".join(artifact.capabilities),
         }
     else:
-        driver = variant.pairs[0].driver
+        _, driver = variant.installers[0]
         stated = {
             "nvidia-driver": artifact.driver,
             "CUDA up to": driver.max_cuda or "unknown",
@@ -45,26 +45,25 @@ def components_in(variant: Variant) -> dict[str, str]:
 def drivers_of(variant: Variant) -> dict[str, str]:
     """Return the drivers that a flavor is built with, by branch."""
     branches: dict[str, set[str]] = {}
-    for built in variant.pairs:
-        if not built.is_in_tree:
-            branches.setdefault(f"branch {built.driver.branch}", set()).add(built.installer.version)
+    for installer, driver in variant.installers:
+        branches.setdefault(f"branch {driver.branch}", set()).add(installer.version)
     return {name: ", ".join(sorted(versions)) for name, versions in branches.items()}
 
 
 def gpus_of(variant: Variant) -> dict[str, str]:
-    """Return the module types that run each GPU in any of the variant's pairs, by PCI id.
+    """Return the module types that run each GPU with any of the variant's installers, by PCI id.
 
     Where the driver is in the kernel, it is the module's name.
     """
-    if variant.pairs[0].is_in_tree:
+    if not variant.installers:
         return {gpu.pci_id: gpu.module for gpu in variant.pairs[0].disk.gpus if not gpu.obstacle}
     module_types: dict[str, set[ModuleType]] = {}
-    for built in variant.pairs:
-        if not built.driver.gpus:
-            raise UnknownContentError(f"driver {built.driver.version} has no list of GPUs")
-        for gpu in built.driver.gpus:
-            usable = set(gpu.module_types) & set(built.installer.module_types)
-            if usable and built.installer.id not in gpu.absent_from:
+    for installer, driver in variant.installers:
+        if not driver.gpus:
+            raise UnknownContentError(f"driver {driver.version} has no list of GPUs")
+        for gpu in driver.gpus:
+            usable = set(gpu.module_types) & set(installer.module_types)
+            if usable and installer.id not in gpu.absent_from:
                 module_types.setdefault(gpu.pci_id, set()).update(usable)
     return {pci_id: ", ".join(sorted(kinds)) for pci_id, kinds in module_types.items()}
 
@@ -74,6 +73,8 @@ def read_packages(variant: Variant, version: BuiltVersion) -> dict[str, str]:
     packages = packages_in(_read(version, artifact.sbom, "SBOM"))
     if packages is None:
         raise UnknownContentError(f"the SBOM of {version.version} lists nothing")
+    if not variant.kernel:
+        return packages
     return {name.replace(variant.kernel, _ANY_KERNEL): value for name, value in packages.items()}
 
 

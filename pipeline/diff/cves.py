@@ -86,7 +86,7 @@ class AssessedVariant:
     def _listed(self) -> list[tuple[str, str]] | None:
         """Each piece of software with the feed that covers it. None if the SBOM is lost."""
         artifact = self._variant.artifact
-        is_garden_linux = self._variant.pairs[0].os_tag == GARDEN_LINUX_TAG
+        is_garden_linux = self._variant.os_tag == GARDEN_LINUX_TAG
         of_packages = glvd.FEED if is_garden_linux else debian.FEED
         if not artifact:
             return [(KERNEL, of_packages)]

@@ -12,10 +12,11 @@ _SUBJECTS: tuple[Subject, ...] = ("os", "driver")
 def successions(manifest: Manifest, store: Store) -> Iterator[tuple[BuiltVersion, BuiltVersion]]:
     """Yield the old and the new version of each release's notes, for `compare`. It reads no file.
 
-    The first OS version and the first driver follow nothing, and so have no notes.
+    The first OS version and the first driver follow nothing, and so have no notes. Nor has a driver
+    with only a fallback installer, since a store keeps notes for as long as it has their pairs.
     """
     for subject in _SUBJECTS:
-        versions = versions_of(manifest, store, subject)
+        versions = [each for each in versions_of(manifest, store, subject) if each.has_pairs]
         for new in versions:
             if old := version_before(new, versions):
                 yield old, new

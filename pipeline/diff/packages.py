@@ -17,6 +17,10 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[Differen
     ]
 
 
+def short_digest(sha256: str) -> str:
+    return f"sha256:{sha256.removeprefix('sha256:')[:_HASH_SHOWN]}"
+
+
 def packages_in(sbom: bytes) -> dict[str, str] | None:
     """Return the version of everything in an SBOM by its name, or None if that lists nothing.
 
@@ -32,6 +36,6 @@ def packages_in(sbom: bytes) -> dict[str, str] | None:
         # A program is listed once more, under the path of its Go module.
         if package.type == "library" and package.purl and package.purl in programs:
             continue
-        fallback = f"sha256:{package.sha256[:_HASH_SHOWN]}" if package.sha256 else "unknown"
-        versions.setdefault(package.name, set()).add(package.version or fallback)
+        by_hash = short_digest(package.sha256) if package.sha256 else "unknown"
+        versions.setdefault(package.name, set()).add(package.version or by_hash)
     return {name: ", ".join(sorted(found)) for name, found in versions.items()}

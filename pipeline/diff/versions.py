@@ -1,11 +1,11 @@
 """Finds an OS version or a driver in a manifest, with its variants and the version before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pipeline.errors import InputError, suggest
 from pipeline.formats.built_pairs import BuiltPair, built_pairs
-from pipeline.formats.manifest import Image, Installer, Manifest, Subject
+from pipeline.formats.manifest import Driver, Fallback, Image, Installer, Manifest, Subject
 from pipeline.formats.naming import without_kubernetes
 from pipeline.formats.versions import os_order
 from pipeline.project.features.model import names_in
@@ -19,12 +19,23 @@ class Variant:
     name: str
     # Its architecture, with its features or its OS. It leaves out the kernel and Kubernetes.
     family: frozenset[str]
+    # Empty for a fallback installer.
     kernel: str
     # None for stock nodes.
     artifact: Image | Installer | None
     # By which a scan names it. That of stock nodes is their kernel's.
     digest: str
+    os_tag: str
+    arch: str
+    # Empty for a fallback installer, which is in no pair.
     pairs: tuple[BuiltPair, ...]
+
+    @property
+    def installers(self) -> list[tuple[Installer, Driver]]:
+        """Its installer, or those that the flavor is built with, each with its driver's entry."""
+        if isinstance(self.artifact, Fallback):
+            return [(self.artifact, self.artifact.driver_entry)]
+        return [(built.installer, built.driver) for built in self.pairs if not built.is_in_tree]
 
 
 @dataclass(frozen=True)
@@ -37,19 +48,29 @@ class BuiltVersion:
     version: str
     variants: tuple[Variant, ...]
 
+    @property
+    def has_pairs(self) -> bool:
+        return any(variant.pairs for variant in self.variants)
+
+    def own_fallbacks(self, fallbacks: Iterable[Fallback]) -> list[Fallback]:
+        """Return those of this driver, or those that this OS version's nodes can run."""
+        if self.subject == "driver":
+            return [each for each in fallbacks if each.version == self.version]
+        systems = {(variant.os_tag, variant.arch) for variant in self.variants}
+        return [each for each in fallbacks if (each.os_tag, each.arch) in systems]
+
 
 def versions_of(manifest: Manifest, store: Store, subject: Subject) -> list[BuiltVersion]:
-    """Return the OS versions or the drivers that have a built pair, the oldest first."""
-    by_version: dict[str, list[BuiltPair]] = {}
-    for built in built_pairs(manifest):
-        if subject == "driver" and built.is_in_tree:
-            # It changes with the OS version, and has no versions of its own.
-            continue
-        version = built.pair.os_version if subject == "os" else built.installer.version
-        by_version.setdefault(version, []).append(built)
+    """Return the OS versions or the drivers of which something is built, the oldest first."""
+    by_version: dict[str, list[Variant]] = {}
     variants_of = _flavors if subject == "os" else _installers
+    for version, pairs in _pairs_by_version(manifest, subject).items():
+        by_version[version] = list(variants_of(pairs))
+    if subject == "driver":
+        for fallback in manifest.fallbacks:
+            by_version.setdefault(fallback.version, []).append(_fallback_variant(fallback))
     return [
-        BuiltVersion(manifest, store, subject, version, variants_of(by_version[version]))
+        BuiltVersion(manifest, store, subject, version, tuple(by_version[version]))
         for version in sorted(by_version, key=os_order)
     ]
 
@@ -63,9 +84,13 @@ def find_version(manifest: Manifest, store: Store, flag: str, text: str) -> Buil
         if candidate.version == name:
             return candidate
     for candidate in reversed(drivers):
-        if candidate.variants[0].pairs[0].has_driver(name):
+        installer, _ = candidate.variants[0].installers[0]
+        if installer.has_driver(name):
             return candidate
-    if any(name in (pair.os_version, pair.installer_version) for pair in manifest.pruned_pairs):
+    pruned = {pair.os_version for pair in manifest.pruned_pairs}
+    pruned |= {pair.installer_version for pair in manifest.pruned_pairs}
+    pruned |= {fallback.installer_version for fallback in manifest.pruned_fallbacks}
+    if name in pruned:
         raise InputError(
             f"{flag} {name} was pruned from {store.location}",
             "Name a version that is still there, or a backup that has this one.",
@@ -104,6 +129,17 @@ def matching_variants(old: BuiltVersion, new: BuiltVersion) -> list[tuple[Varian
     return matches
 
 
+def _pairs_by_version(manifest: Manifest, subject: Subject) -> dict[str, list[BuiltPair]]:
+    by_version: dict[str, list[BuiltPair]] = {}
+    for built in built_pairs(manifest):
+        if subject == "driver" and built.is_in_tree:
+            # It changes with the OS version, and has no versions of its own.
+            continue
+        version = built.pair.os_version if subject == "os" else built.installer.version
+        by_version.setdefault(version, []).append(built)
+    return by_version
+
+
 def _flavors(pairs: Sequence[BuiltPair]) -> tuple[Variant, ...]:
     groups: dict[tuple[str, str], list[BuiltPair]] = {}
     for built in pairs:
@@ -115,6 +151,8 @@ def _flavors(pairs: Sequence[BuiltPair]) -> tuple[Variant, ...]:
             kernel=group[0].pair.kernel,
             artifact=group[0].image,
             digest=group[0].digests[0],
+            os_tag=group[0].os_tag,
+            arch=arch,
             pairs=tuple(group),
         )
         for (flavor, arch), group in sorted(groups.items())
@@ -131,7 +169,23 @@ def _installers(pairs: Sequence[BuiltPair]) -> tuple[Variant, ...]:
             kernel=built.installer.kernel,
             artifact=built.installer,
             digest=built.installer.digest,
+            os_tag=built.installer.os_tag,
+            arch=built.installer.arch,
             pairs=(built,),
         )
         for built in sorted(by_id.values(), key=lambda built: os_order(built.installer.kernel))
+    )
+
+
+def _fallback_variant(fallback: Fallback) -> Variant:
+    return Variant(
+        name=f"fallback-{fallback.arch}/{fallback.os_tag}",
+        # As one more feature, so that it follows precompiled installers that nothing else follows.
+        family=frozenset([fallback.os_tag, fallback.arch, "fallback"]),
+        kernel="",
+        artifact=fallback,
+        digest=fallback.digest,
+        os_tag=fallback.os_tag,
+        arch=fallback.arch,
+        pairs=(),
     )

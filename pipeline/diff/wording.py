@@ -57,6 +57,8 @@ def chapters_of(changes: Changes) -> Iterator[Chapter]:
     yield _chapter(changes, "Components", "components", changes.components)
     if is_os:
         yield _chapter(changes, "Drivers", "drivers", changes.drivers)
+    if changes.fallbacks:
+        yield _chapter(changes, "Fallback installers", "fallbacks", changes.fallbacks)
     yield _chapter(changes, "Supported GPUs", "gpus", changes.gpus)
     title = "Features and settings" if is_os else "Patches and settings"
     yield _chapter(changes, title, "features", changes.features)

@@ -1,7 +1,7 @@
 """What differs between two OS versions or two drivers. It is also the notes of a release.
 
-A version has one or more variants: an OS version's flavors, or the kernels of a driver's
-installers. What holds for several variants is one entry.
+A version has one or more variants: an OS version's flavors, or a driver's installers.
+What holds for several variants is one entry.
 """
 
 from typing import Literal
@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from pipeline.formats.manifest import Subject
 from pipeline.formats.scan import FeedState, Severity
 
-Topic = Literal["kernel", "components", "drivers", "gpus", "features", "packages", "cves"]
+Topic = Literal[
+    "kernel", "components", "drivers", "fallbacks", "gpus", "features", "packages", "cves"
+]
 
 
 class ChangesModel(BaseModel):
@@ -78,6 +80,8 @@ class Changes(ChangesModel):
     components: tuple[Difference, ...] | None
     # The drivers that an OS version is built with.
     drivers: tuple[Difference, ...] | None
+    # The fallback installers, as digests by tag. None in the notes of an earlier gpubake.
+    fallbacks: tuple[Difference, ...] | None = None
     # The values are the module types that run the GPU.
     gpus: tuple[Difference, ...] | None
     features: tuple[FeatureChange, ...] | None

@@ -34,6 +34,12 @@ class Build:
         self.release.installer(os_version, driver, revision, **documents)
         return self
 
+    def fallback(self, driver, revision=1, packages=None, inputs=None, **fields):
+        name = f"{driver}-{revision}-fallback"
+        documents = self._documents(name, packages or {"bash": "1"}, (), inputs)
+        self.release.fallback(driver, revision=revision, **documents | fields)
+        return self
+
     def _documents(self, name, versions, go, inputs):
         packages = [
             Package(

@@ -9,7 +9,7 @@ from pipeline.diff.notes import successions
 from pipeline.diff.packages import differences
 from tests.support.files import REPOSITORY
 from tests.support.fleets import MARKUP, NEW, OLD, Release, eventful
-from tests.support.releases import built
+from tests.support.releases import built, with_fallback
 
 TEXT = """\
 gpu-node: OS version 13.1.0 to 13.2.0
@@ -221,3 +221,50 @@ def test_each_architecture_is_compared_with_itself(build, diff):
     assert changes["compared"] == ["aws/amd64", "aws/arm64"]
     (bash,) = (each for each in changes["packages"] if each["name"] == "bash")
     assert bash["only"] == ["aws/arm64"]
+
+
+def test_a_fallback_installer_that_comes_or_goes_is_a_change(build, diff):
+    build.installer(NEW).installer(NEW, revision=2).installer(NEW, revision=3)
+    build.fallback(NEW, revision=2)
+    added = diff(old=NEW, new=f"{NEW}-r2").out
+    assert f"Fallback installers: 1 changed\n  {NEW}-r2-debian13: added (sha256:" in added
+    assert f"{NEW}-r2-debian13: removed (was sha256:" in diff(old=f"{NEW}-r2", new="550").out
+    assert diff("--json", old=NEW, new="550")["fallbacks"] == []
+
+
+def test_what_differs_in_the_fallback_installers_alone_is_said_of_them(build, diff):
+    build.installer(NEW).fallback(NEW).installer(NEW, revision=2)
+    build.fallback(NEW, 2, {"bash": "2"}, {"patches/a.patch": "1"}, module_types=["open"])
+    text = diff(old=NEW, new="550").out
+    for line in (
+        "module types: from open, proprietary to open",
+        "Tesla T4 (10de:1eb8): from open, proprietary to open",
+        "patches/a.patch is new",
+        "bash: from 1 to 2",
+    ):
+        assert f"  {line} [fallback-amd64/debian13]\n" in text
+
+
+def test_a_driver_with_only_a_fallback_installer_is_compared_and_has_no_notes(build, diff):
+    build.installer(OLD).fallback(NEW).fallback(NEW, 2, {"bash": "2"})
+    assert names(diff("--json", old=NEW, new="550")["packages"]) == ["bash"]
+    assert [each["new"] for each in diff("--json", old=OLD, new=NEW)["kernel"]] == ["any"]
+    assert not list(successions(build.release.manifest(), None))
+
+
+def test_a_build_adds_or_changes_a_store_s_fallback_installers_and_removes_none(gpubake, here):
+    def changed(version):
+        flags = ("--manifest", "store", "--public-key", "keys/signing.pub", "--built", "--json")
+        done = gpubake("diff", "--old", version, "--new", version, *flags)
+        entries = json.loads(done.out)["fallbacks"]
+        return {each["name"]: (bool(each["old"]), bool(each["new"])) for each in entries}
+
+    dist = here / "dist"
+    gpubake("keygen", "--to", "keys")
+    with_fallback(dist, built(dist))
+    assert gpubake("publish", "--to", "store", "--key", "keys/signing.key").code == 0
+    with_fallback(dist, built(dist), libc="2.42")
+    assert changed("550") == changed("13.1.0") == {f"{NEW}-debian13": (True, True)}
+    with_fallback(dist, built(dist), driver=OLD)
+    assert changed("550") == {}
+    assert changed("13.1.0") == {f"{OLD}-debian13": (False, True)}
