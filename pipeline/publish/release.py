@@ -16,6 +16,7 @@ from pipeline.publish.amis.publishing import AmiPublisher
 from pipeline.publish.clock import now
 from pipeline.publish.fallbacks.admission import reason_to_hold_back
 from pipeline.publish.fallbacks.entries import with_fallbacks
+from pipeline.publish.gate import Gatekeeper
 from pipeline.publish.manifest_writer import ManifestWriter
 from pipeline.publish.merge_release import Admission, admit, merge_release
 from pipeline.publish.other_clouds.entries import warn_of_dropped
@@ -56,8 +57,10 @@ class PublishRequest:
     texts: CheckTexts
     override: str | None
     expires: date | None
-    # Adds the matrix's tables, what self-picking nodes need of them, its `valid_days` and `gate`.
-    with_matrix: Callable[[Manifest], Manifest] = lambda manifest: manifest
+    # Adds the matrix's `valid_days` and `gate`.
+    with_policy: Callable[[Manifest], Manifest]
+    # Adds the matrix's tables, and what self-picking nodes need of them.
+    with_tables: Callable[[Manifest], Manifest]
     # The images that the user has imported into a cloud.
     statements: Sequence[Statement] = ()
     fallbacks: Sequence[Fallback] = ()
@@ -159,18 +162,19 @@ class Release:
             lines = "".join(f"\n    {built}: {reason}" for built, reason in rejected)
             raise BuildError(f"nothing was sent: no pair is ready:{lines}", REJECTED_HINT)
         gaps = [*self._request.gaps, *_gaps_for_failed_tests(rejected)]
-        after = self._request.with_matrix(
-            self._admit_fallbacks(merge_release(before, accepted, gaps))
-        )
+        merged = self._request.with_policy(merge_release(before, accepted, gaps))
+        after = self._request.with_tables(self._admit_fallbacks(merged))
         return after.model_copy(update={"registry": self._settings.registry or before.registry})
 
     def _admit_fallbacks(self, merged: Manifest) -> Manifest:
         """Return the manifest with the new fallback installers. A published entry stays."""
         rejected = [built for built, _ in self.admission.rejected]
+        keeper = Gatekeeper.of(self._store, merged, now()) if self._request.fallbacks else None
+        gate = keeper.objection_to_driver if keeper else None
         self.held_fallbacks = {
             each.tag: reason
             for each in self._request.fallbacks
-            if (reason := reason_to_hold_back(each, merged, rejected))
+            if (reason := reason_to_hold_back(each, merged, rejected, gate))
         }
         return with_fallbacks(merged, (*self._accepted_fallbacks(), *merged.fallbacks))
 

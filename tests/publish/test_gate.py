@@ -6,12 +6,13 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from pipeline.formats.built_pairs import built_pairs
-from pipeline.formats.manifest import Gate
+from pipeline.formats.manifest import Gate, Manifest
 from pipeline.formats.scan import Assessment, FeedState, Finding, Gap, Scan
 from pipeline.publish.clock import now
 from pipeline.publish.gate import Gatekeeper
+from tests.support.feeds import PlantedFeeds
 from tests.support.publishing import record_scan, write_matrix
-from tests.support.releases import built, published
+from tests.support.releases import DRIVER, built, published, with_fallback
 
 CVE = "CVE-2026-1000"
 NOW = datetime(2026, 5, 20, 23, 59, tzinfo=UTC)
@@ -221,3 +222,60 @@ def test_the_hint_for_missing_gpu_evidence_names_both_ways_to_get_it(run, dist):
     hint = run(*PROMOTE, expect=1).err
     assert "smoke --on ec2" in hint
     assert "smoke --on node" in hint
+
+
+def with_installer(scan, installer, *findings):
+    own = Assessment(id=installer.id, kind="installer", digest=installer.digest, findings=findings)
+    others = [each for each in scan.artifacts if each.digest != own.digest]
+    return scan.model_copy(update={"artifacts": (*others, own)})
+
+
+def test_a_pair_is_stopped_for_the_fallback_installer_that_would_follow_it(run, dist, here):
+    made = with_fallback(dist, built(dist, runs=({"level": "vm"}, {"level": "gpu"})))
+    (pair,), (fallback,) = built_pairs(made), made.fallbacks
+    write_matrix(here, "{gate: {fail_on: high}}")
+    assert "does not pass the gate" not in run("publish").err
+    record_scan(with_installer(scan_of(pair, time=now()), fallback, finding()))
+    assert f"the fallback installer {fallback.tag} has {CVE}" in run(*PROMOTE, expect=1).err
+    record_scan(with_installer(scan_of(pair, time=now()), fallback))
+    run(*PROMOTE)
+
+    # Once pools may take it, it is no reason to keep a pair from them.
+    built(dist, oses=[("13.2.0", "6.12.2+deb13-amd64")], runs=({"level": "vm"}, {"level": "gpu"}))
+    run("publish")
+    (later,) = built_pairs(Manifest.model_validate_json((dist / "manifest.json").read_text()))
+    record_scan(with_installer(scan_of(later, time=now()), fallback, finding()))
+    run("promote", "--os", "13.2.0")
+
+
+@pytest.mark.parametrize(("package", "is_held"), [("nvidia-driver", True), ("glibc", False)])
+def test_a_fallback_installer_is_no_way_round_what_is_known_of_its_driver(
+    run, pair, dist, here, store, package, is_held
+):
+    write_matrix(here, "{gate: {fail_on: high}}")
+    run("publish")
+    found = finding().model_copy(update={"package": package})
+    record_scan(with_installer(scan_of(pair, time=now()), pair.installer, found))
+    with_fallback(dist, Manifest(schema=1, name="node"), revision=2)
+    done = run("publish", expect=1 if is_held else 0)
+    assert (f"held back: driver {DRIVER} has {CVE} (high)" in done.out) == is_held
+    assert ("fallbacks" not in published(store)) == is_held
+
+    gate = {"fail_on": "high", "accepted": [risk("2999-01-01", cve=CVE)]}
+    write_matrix(here, json.dumps({"gate": gate}))
+    run("publish")
+    assert published(store)["fallbacks"]
+
+
+def test_a_fallback_installer_that_meets_no_promotion_is_warned_of(run, gpubake, dist, here):
+    warning = f"may take {DRIVER}-debian13, which does not pass the gate"
+    with_fallback(dist, Manifest(schema=1, name="node"))
+    assert "gate" not in run("publish").err
+    write_matrix(here, "{gate: {fail_on: high}}")
+    assert f"{warning}: the store has no scan" in run("publish").err
+
+    feeds = PlantedFeeds().nvidia(CVE, "550.200.01").save(here / "feeds", 0)
+    scan = ("scan", "--to", "store", "--key", "keys/signing.key", "--feeds", feeds)
+    assert f"{warning}: the fallback installer {DRIVER}-debian13 has {CVE}" in gpubake(*scan).err
+    run("withdraw", "--driver", "550", "--reason", CVE)
+    assert warning not in gpubake(*scan).err

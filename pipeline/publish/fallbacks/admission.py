@@ -1,13 +1,17 @@
 """Which of a build's fallback installers may be published."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Fallback, Manifest
+from pipeline.publish.fallbacks.reach import followed_pairs
+
+# Says what the store's gate holds against a driver's version, if anything.
+DriverObjector = Callable[[str, Manifest], str | None]
 
 
 def reason_to_hold_back(
-    fallback: Fallback, store: Manifest, rejected: Sequence[BuiltPair]
+    fallback: Fallback, store: Manifest, rejected: Sequence[BuiltPair], gate: DriverObjector | None
 ) -> str | None:
     """Return why a new fallback installer must not be published, or None if it may.
 
@@ -23,4 +27,7 @@ def reason_to_hold_back(
     is_rejected = any((each.driver_version, each.pair.arch) == driver for each in rejected)
     if is_rejected and not is_published:
         return f"every pair with driver {fallback.version} was held back"
+    # With no pair to follow, it would meet the gate at no `promote`.
+    if gate and not followed_pairs(fallback, store) and (objection := gate(fallback.driver, store)):
+        return f"{objection}; take another driver, or accept that under `publish.gate.accepted`"
     return None

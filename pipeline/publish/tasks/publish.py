@@ -12,6 +12,8 @@ from pipeline.project.fallback_selection import fallbacks_of, pairs_beside_fallb
 from pipeline.project.output_dir import OutputDir
 from pipeline.project.selection import ALL_PAIRS, PairSelection
 from pipeline.publish import channels
+from pipeline.publish.clock import now
+from pipeline.publish.gate import Gatekeeper, fallback_warnings
 from pipeline.publish.other_clouds.entries import warn_of_dropped
 from pipeline.publish.other_clouds.stated import Statement, parse_statement, with_statements
 from pipeline.publish.release import REJECTED_HINT, PublishRequest, Release
@@ -73,6 +75,11 @@ def run_publish(args: PublishArgs, reporter: Reporter) -> PublishResult:
     with args.store.open_writer(reporter, dry_run=args.dry_run, origins=origins) as writer:
         release = Release(writer, output, args.store.settings, request)
         manifest = release.publish()
+        tags = {each.tag for each in request.fallbacks}
+        published = [each for each in manifest.fallbacks if each.tag in tags]
+        if published and (keeper := Gatekeeper.of(writer.store, manifest, now())):
+            for text in fallback_warnings(keeper, manifest, published):
+                reporter.warn(text)
 
     accepted = release.admission.accepted
     rejected = release.admission.rejected
@@ -128,10 +135,6 @@ def _make_request(args: PublishArgs, output: OutputDir, reporter: Reporter) -> P
         raise no_image_to_expire()
     override = check_override(args.override)
     expires = check_expiry(args.expires)
-
-    def with_matrix(manifest: Manifest) -> Manifest:
-        return args.store.with_policy(with_tables(built.tables, manifest), reporter)
-
     fallbacks = fallbacks_of(built, selection.os_versions, selection.drivers)
     return PublishRequest(
         built.name,
@@ -140,7 +143,8 @@ def _make_request(args: PublishArgs, output: OutputDir, reporter: Reporter) -> P
         check_texts,
         override,
         expires,
-        with_matrix,
+        with_policy=lambda manifest: args.store.with_policy(manifest, reporter),
+        with_tables=lambda manifest: with_tables(built.tables, manifest),
         fallbacks=fallbacks,
         vendor=built.vendor,
     )

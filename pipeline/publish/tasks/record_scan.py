@@ -8,6 +8,8 @@ from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.manifest import Manifest
 from pipeline.host.reporter import Reporter
 from pipeline.project.fallback_selection import fallbacks_of, pairs_beside_fallbacks
+from pipeline.publish.clock import now
+from pipeline.publish.gate import Gatekeeper, fallback_warnings
 from pipeline.publish.scan_record import with_scan
 from pipeline.publish.tasks.store_access import StoreAccess
 from pipeline.publish.tasks.store_change import StoreChange
@@ -67,6 +69,10 @@ def run_record_scan(args: RecordScanArgs, reporter: Reporter) -> RecordScanResul
                 return with_scan(writer, args.store.with_policy(manifest, reporter), scan)
 
             change = StoreChange(writer.update(edit), (), writer.uploader.actions, args.dry_run)
+        if gate := change.manifest.gate:
+            keeper = Gatekeeper(gate, scan, now())
+            for text in fallback_warnings(keeper, change.manifest, change.manifest.fallbacks):
+                reporter.warn(text)
 
     ids = {name for built in chosen if built.is_in(asked.channel) for name in built.ids}
     ids |= {each.id for each in fallbacks if each.goes_with(asked.channel)}
