@@ -1,9 +1,11 @@
 """Gives a pool a fallback installer, if the pools file allows that, and checks its settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pipeline.errors import InputError, suggest
 from pipeline.formats.manifest import Manifest
+from pipeline.host import shipped
+from pipeline.host.mirrors import variable_for
 from pipeline.pools.choice import Choice, choose
 from pipeline.pools.cluster import ConsumerRequirements
 from pipeline.pools.node_hardware import NodeHardware
@@ -66,6 +68,39 @@ def fallback_setting_errors(
     elif settings.cache and not settings.secret_folder:
         message = "a node picks its driver before it can read a Secret, and `cache` needs a key"
         yield pools_file.error(("fallback", "cache"), message, "Set `secret_folder`.")
+
+
+def mirrored_archives(pools_file: LoadedPoolsFile) -> set[str]:
+    """Return the names under `mirrors`, and those that files in `secret_folder` stand for."""
+    settings = pools_file.file.fallback
+    names = set(settings.mirrors)
+    if settings.secret_folder:
+        prefix = variable_for("")
+        for path in (pools_file.path.parent / settings.secret_folder).glob(f"{prefix}*"):
+            names.add(path.name.removeprefix(prefix).lower().replace("_", "-"))
+    return names
+
+
+def mirror_warnings(manifest: Manifest, names: Iterable[str]) -> Iterator[str]:
+    """Warn of each archive that `fallback` gives a mirror, and that no node would look for.
+
+    It is no error, since a file may also serve a store whose installers have other archives.
+    """
+    known = set()
+    for fallback in manifest.fallbacks:
+        known |= set(fallback.archives or _shipped_archives())
+    # A node sees only the variable, which is the same for a dot and a dash.
+    variables = set(map(variable_for, known))
+    for name in sorted(names):
+        if known and variable_for(name) not in variables:
+            yield (
+                f"`fallback` names a mirror of {name!r}. No fallback installer is known to use "
+                f"such an archive, so nodes would ignore that mirror. {suggest(name, known)}"
+            )
+
+
+def _shipped_archives() -> list[str]:
+    return [path.stem for path in (shipped.IMAGES / "archives").glob("*.yaml")]
 
 
 def _family_of(

@@ -7,9 +7,8 @@ from pipeline.formats.built_pairs import images_of
 from pipeline.formats.kubernetes import replaces_containerd
 from pipeline.formats.vendors import NVIDIA, TITLES
 from pipeline.pools.cluster import Cluster, ResolvedPool
-from pipeline.pools.node_hardware import (
-    GPU_RESOURCE,
-)
+from pipeline.pools.fallback import mirror_warnings, mirrored_archives
+from pipeline.pools.node_hardware import GPU_RESOURCE
 from pipeline.pools.planning import image_needs
 from pipeline.project.features.model import names_in
 from pipeline.resolve.fit import AUTODRIVER
@@ -29,6 +28,8 @@ def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
     yield from _kubernetes_warnings(cluster, pool)
     if AUTODRIVER in names_in(flavor) and not cluster.requirements.picks_at_boot:
         yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
+    if pool.pool.fallback != "never":
+        yield from mirror_warnings(cluster.source.manifest, mirrored_archives(cluster.pools_file))
     can_surge = pool.pool.max_surge != 0
     if pool.pool.reservation and can_surge and cluster.requirements.makes_nodes:
         yield (

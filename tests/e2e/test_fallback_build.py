@@ -27,6 +27,7 @@ def past_the_cache(step, **changes):
 def test_its_own_layers_have_the_same_bytes_each_time(fallback, shared_cache, tmp_path):
     (entry,) = fallback.manifest["fallbacks"]
     assert "fallback-no-modules" in entry["checks"]
+    assert entry["archives"] == ["debian", "debian-security"]
     assert [pair["os_tag"] for pair in fallback.manifest["pairs"]] == ["debian13"]
     listed = json.loads((fallback.dist / entry["sbom"]["file"]).read_text())["components"]
     assert {"apt", "libcuda1", "nvidia-open-kernel-dkms"} <= {each["name"] for each in listed}

@@ -78,3 +78,10 @@ def test_only_the_owner_moves_it_back():
     assert compiles(done)
     assert "is withdrawn: Xid 79" in done.message
     assert "give it `fallback: never`" in done.message
+
+
+def test_a_mistyped_mirror_is_a_warning_in_the_status():
+    config = ALLOWED | {"fallback": {"mirrors": {"gardenlinx": "https://mirror.example"}}}
+    done = Reconciled(release().manifest(), UNLISTED, config=config)
+    status = done.plan.resolvers["infer"].describe(done.state.drivers["infer"])
+    assert "Did you mean 'gardenlinux'?" in status["warnings"][-1]

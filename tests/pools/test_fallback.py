@@ -194,3 +194,30 @@ def test_the_opt_in_as_people_type_it(typed):
 def test_a_driver_that_is_only_a_fallback_is_not_said_to_need_mending():
     release = Release().gap("13.2.0", NEW, "excluded", FALLBACK_ONLY, "cloud").fallback(NEW)
     assert "give a pool `fallback: if-needed`" in refusal(release, T4_POOL)
+
+
+@pytest.mark.parametrize(
+    ("archives", "name", "hint"),
+    [
+        (["debian", "debian-security"], "Debain", "Did you mean 'debian'?"),
+        (["debian", "debian-security"], "gardenlinux", "Choose from: debian, debian-security."),
+        (["debian", "debian-security"], "debian.security", None),
+        (["acme"], "acme", None),
+        ([], "debian-securty", "Did you mean 'debian-security'?"),
+        ([], "debian", None),
+    ],
+)
+def test_a_mirror_that_nodes_would_ignore_is_a_warning(archives, name, hint):
+    release = Release().stock("13.2.0", NEW, **DEBIAN).fallback(NEW, archives=archives)
+    warnings = output(release, ALWAYS, fallback={"mirrors": {name: "https://m.example"}}).warnings
+    assert f"ignore that mirror. {hint}" in warnings if hint else "mirror" not in warnings
+
+
+def test_so_is_such_a_mirror_among_the_secrets(tmp_path):
+    names = ("GPUBAKE_MIRROR_DEBAIN", "GPUBAKE_MIRROR_DEBIAN_SECURITY")
+    write(tmp_path, {f"secret/{name}": "https://me:pw@m.example" for name in names})
+    release = Release().built("13.2.0", MIDDLE, flavor="aws-autodriver").fallback(NEW)
+    how = {"consumers": "device-plugin", "folder": tmp_path}
+    warnings = output(release, IF_NEEDED, fallback={"secret_folder": "secret"}, **how).warnings
+    assert "names a mirror of 'debain'" in warnings
+    assert warnings.count("ignore that mirror") == 1

@@ -246,6 +246,7 @@ class _Collector:
             digest=digest,
             driver_entry=self._driver(steps),
             checks=json.loads(self._read(steps.check, PASSED)),
+            archives=tuple(sorted({str(each["archive"]) for each in spec.repositories})),
             **spec.to_json(),
             **self._attestation_fields(spec.tag, steps.assembly, steps.check, describe),
         )

@@ -14,6 +14,7 @@ from pipeline.extension.shoot import MachineImage
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.manifest import Channel, Manifest
 from pipeline.pools.exporters.operator_values import can_run_cuda_test
+from pipeline.pools.fallback import mirror_warnings
 from pipeline.project.features.model import names_in
 from pipeline.resolve.caveats import driver_root_caveat
 from pipeline.resolve.fit import AUTODRIVER, unlisted_gpus
@@ -39,6 +40,8 @@ class PoolResolver:
     channel: Channel
     own_names: Sequence[str]
     provider: str
+    # The names under the Shoot's `fallback.mirrors`.
+    mirrors: Sequence[str] = ()
 
     def system_of(self, image: MachineImage) -> NodeSystem:
         """Raises `PoolError` if the manifest does not know the image, or it takes no operator."""
@@ -170,6 +173,7 @@ class PoolResolver:
     def describe(self, driver: PoolDriver) -> dict[str, object]:
         """Describe the pool's driver for the status, with the warnings that `pools` would print."""
         description: dict[str, object] = {"name": self.pool.name, "driver": driver.version}
+        mirrors = self.mirrors if driver.is_fallback else ()
         if built := self._pair_on(self.pool.worker.image, driver.version, driver.is_fallback):
             request = self._request(self.system_of(self.pool.worker.image))
             resolution = resolution_of(built, request)
@@ -178,6 +182,7 @@ class PoolResolver:
             description["warnings"] = [
                 *resolution.warnings,
                 *filter(None, [driver_root_caveat(built)]),
+                *mirror_warnings(self.release.manifest, mirrors),
             ]
         return description
 

@@ -56,6 +56,7 @@ def make_plan(
             pool.config.channel or config.channel or landscape.channel,
             landscape.image_names,
             shoot.provider,
+            tuple(config.fallback.mirrors),
         )
         for pool in gpu_pools.pools
     }

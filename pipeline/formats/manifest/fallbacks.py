@@ -18,6 +18,8 @@ class Fallback(Installer):
     driver_entry: Driver
     # The names of the static checks that it passed. One that fails a check is never listed.
     checks: tuple[str, ...]
+    # The names of the archives from which nodes fetch headers. Empty if that was not recorded.
+    archives: tuple[str, ...] = omit_if_empty(())
     withdrawal: Withdrawal | None = omit_if_empty()
 
     @property
