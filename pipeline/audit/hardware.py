@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+from pipeline.audit.kubectl import read_count
 from pipeline.audit.other_vendors.signs import OtherGpus, other_gpus_of
 from pipeline.formats.hardware import words_of
 from pipeline.node.gpus import NVIDIA_VENDOR_ID
@@ -174,7 +175,7 @@ def reported_hardware_of(
         is_vgpu=lower.get("nvidia.com/vgpu.present") == "true"
         or bool(_VGPU_PRODUCT.fullmatch(product or "")),
         mig=mig,
-        uses_efa=_to_number(capacity.get("vpc.amazonaws.com/efa")) > 0
+        uses_efa=read_count(capacity.get("vpc.amazonaws.com/efa")) > 0
         or any(map(_EFA_LABEL.fullmatch, present)),
         other_gpus=other_gpus_of(lower, capacity),
     )
@@ -214,12 +215,12 @@ def _mig_devices(labels: Mapping[str, str], capacity: Mapping[str, str]) -> int:
         value for key, value in labels.items() if re.fullmatch(r"nvidia\.com/mig-.*\.count", key)
     )
     offered = (value for key, value in capacity.items() if key.startswith("nvidia.com/mig-"))
-    return sum(map(_to_number, counted)) or sum(map(_to_number, offered))
+    return sum(map(read_count, counted)) or sum(map(read_count, offered))
 
 
 def _whole_devices(capacity: Mapping[str, str]) -> int:
     return sum(
-        _to_number(capacity.get(name)) for name in ("nvidia.com/gpu", "nvidia.com/gpu.shared")
+        read_count(capacity.get(name)) for name in ("nvidia.com/gpu", "nvidia.com/gpu.shared")
     )
 
 
@@ -247,22 +248,17 @@ def _gpu_count(
 
     With MIG, the labels count other things than GPUs.
     """
-    if provisioned := _to_number(
+    if provisioned := read_count(
         first_label(labels, (f"{prefix}-gpu-count" for prefix in _PROVISIONER_PREFIXES))
     ):
         return provisioned, True
-    count = _to_number(labels.get("nvidia.com/gpu.count"))
+    count = read_count(labels.get("nvidia.com/gpu.count"))
     if profile := re.search(r"-mig-([1-7])g", labels.get("nvidia.com/gpu.product", "")):
         return math.ceil(count / (_MIG_SLICES // int(profile[1]))), False
     if "-mig-" in labels.get("nvidia.com/gpu.product", ""):
         return 0, False
     if count:
         return count, mig == "none"
-    replicas = _to_number(labels.get("nvidia.com/gpu.replicas")) or 1
+    replicas = read_count(labels.get("nvidia.com/gpu.replicas")) or 1
     # A plugin leaves out a GPU that has failed, so its count is only a lower bound.
     return _whole_devices(capacity) // replicas, False
-
-
-def _to_number(text: str | None) -> int:
-    """Read a count. Anything that is no plain number counts as 0."""
-    return int(text) if text and re.fullmatch(r"[0-9]{1,6}", text) else 0

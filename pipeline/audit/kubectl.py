@@ -1,6 +1,7 @@
 """Reads the output of `kubectl get nodes,nvidiadrivers -o json`."""
 
 import json
+import re
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -243,3 +244,8 @@ def _require_kind(place: str, item: dict[str, Any], *kinds: str) -> None:
     kind = item.get("kind", kinds[0])
     if str(kind).lower() not in kinds:
         raise InputError(f"{place} has kind {kind!r:.60}, and this takes nodes", _HINT)
+
+
+def read_count(text: str | None) -> int:
+    """Read a count, of which Kubernetes writes 1000 as 1k. Anything else counts as 0."""
+    return int(text.replace("k", "000")) if text and re.fullmatch("[0-9]{1,6}k?", text) else 0

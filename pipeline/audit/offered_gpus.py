@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pipeline.audit.finding import NodeFinding
-from pipeline.audit.kubectl import NodeObject
+from pipeline.audit.kubectl import NodeObject, read_count
 from pipeline.audit.other_vendors.signs import is_gpu_resource
 from pipeline.audit.requested_driver import unfinished_change
 from pipeline.formats.vendors import NVIDIA, KnownVendor
@@ -74,14 +74,14 @@ def offer_of(node: NodeObject, vendor: KnownVendor) -> GpuOffer | None:
     for resource, amount in offered.items():
         name = resource.removesuffix(_SHARED)
         is_plain = resource == name and offered.get(name + _SHARED)
-        shares = 1 if is_plain else _number(labels.get(f"{name}.replicas")) or 1
+        shares = 1 if is_plain else read_count(labels.get(f"{name}.replicas")) or 1
         devices[name] = devices.get(name, 0) + math.ceil(amount / shares)
     seen_mig = {
-        key.removesuffix(".count"): _number(value)
+        key.removesuffix(".count"): read_count(value)
         for key, value in labels.items()
         if re.fullmatch(r"nvidia\.com/mig-.+\.count", key)
     }
-    count = _number(labels.get(f"{_WHOLE}.count"))
+    count = read_count(labels.get(f"{_WHOLE}.count"))
     is_split_alike = bool(re.search("-mig-[0-9]", labels.get(f"{_WHOLE}.product", "")))
     if is_split_alike:
         seen_mig = {_WHOLE: count}
@@ -122,7 +122,7 @@ def _doubt(node: NodeObject, labels: Mapping[str, str]) -> str | None:
         return "its MIG layout is being changed"
     for name, amount in node.status.allocatable.items():
         is_other = name.startswith("nvidia.com/") and not _GPU_RESOURCE.fullmatch(name)
-        if is_other and _number(amount):
+        if is_other and read_count(amount):
             return f"{name} may be GPUs under another name"
     return None
 
@@ -136,10 +136,7 @@ def _is_recent(ready_since: str, heartbeat: str) -> bool:
 
 def _gpu_amounts(resources: Mapping[str, str], vendor: KnownVendor) -> dict[str, int]:
     if vendor != NVIDIA:
-        return {k: _number(text) for k, text in resources.items() if is_gpu_resource(k, vendor)}
-    return {key: _number(text) for key, text in resources.items() if _GPU_RESOURCE.fullmatch(key)}
-
-
-def _number(text: str | None) -> int:
-    """Read a count, of which Kubernetes writes 1000 as 1k. Anything else counts as 0."""
-    return int(text.replace("k", "000")) if text and re.fullmatch("[0-9]{1,6}k?", text) else 0
+        return {k: read_count(text) for k, text in resources.items() if is_gpu_resource(k, vendor)}
+    return {
+        key: read_count(text) for key, text in resources.items() if _GPU_RESOURCE.fullmatch(key)
+    }
