@@ -25,7 +25,7 @@ def pytest_arguments(gpubake, monkeypatch):
 
 @pytest.mark.parametrize(
     ("flags", "markers"),
-    [((), "not full"), (("--fast",), "not real and not slow"), (("--full",), "")],
+    [((), "not full"), (("--fast",), "not full and not real and not slow"), (("--full",), "")],
 )
 def test_the_flags_select_by_marker(pytest_arguments, flags, markers):
     assert pytest_arguments(*flags)[:2] == ["-m", markers]

@@ -17,7 +17,7 @@ def run_tests(*, fast: bool, full: bool, only: str, shard: str) -> None:
     if full:
         markers = ""
     elif fast:
-        markers = "not real and not slow"
+        markers = "not full and not real and not slow"
     else:
         markers = "not full"
     arguments = ["-m", markers, "-k", only]
