@@ -1,6 +1,7 @@
 """`doctor` and `update` on keys and certificates that expire, with real ones on loopback."""
 
 import json
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -42,6 +43,12 @@ def doctor(gpubake):
         return check["ok"], check["detail"]
 
     return run
+
+
+def apt_verifies_with_sqv():
+    """Unlike gpgv, sqv takes a signature that was made before its key expired."""
+    depends = ["dpkg-query", "--show", "--showformat=${Depends}", "apt"]
+    return "sqv" in subprocess.check_output(depends, text=True)
 
 
 def certificate(days):
@@ -97,7 +104,7 @@ def test_a_good_key_that_is_unused_or_not_pinned_hides_nothing(gpubake, gpg, sig
         sign_archive(pinned=pinned, signing=signing)
         assert doctor("key of debian") == (False, f"{old} expired on {day(-5)}")
     done = gpubake("update")
-    assert done.code == 3, "apt agrees"
+    assert done.code == (0 if apt_verifies_with_sqv() else 3)
     assert f"{old} expired on {day(-5)}" in done.err
 
 
