@@ -4,7 +4,16 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 
-from benchmarks import compiling, extension, imaging, installing, planning, pooling, whole_matrix
+from benchmarks import (
+    booting,
+    compiling,
+    extension,
+    imaging,
+    installing,
+    planning,
+    pooling,
+    whole_matrix,
+)
 from benchmarks.bench import Bench
 from benchmarks.measuring import Row
 from pipeline.cli.output import TERMINAL, show, show_json
@@ -25,6 +34,7 @@ ROWS: dict[str, Callable[[Bench], list[Row]]] = {
     "pull-bytes-new-kernel": installing.pull_bytes,
     "driver-start": installing.driver_start,
     "fallback-start": installing.fallback_start,
+    "boot": booting.boot,
     "plan-scale": planning.plan_scale,
     "pools-scale": pooling.pools_scale,
     "extension-time": extension.many_shoots,
