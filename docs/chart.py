@@ -16,9 +16,9 @@ _LEFT_OUT = {
     "extension-memory",
 }
 
-_WIDTH = 660
+_WIDTH = 680
 _LEFT = 180
-_BASELINE_WIDTH = 460
+_BASELINE_WIDTH = 360
 _TOP = 44
 _ROW_HEIGHT = 30
 _MET = "#2f7d4f"
@@ -54,11 +54,10 @@ def _draw_bar(bar: Bar, top: int) -> list[str]:
     figure = f"{bar.ratio:g}" if is_met else f"{bar.ratio:g}, missed"
     width = round(bar.ratio * _BASELINE_WIDTH)
     target = _LEFT + round(bar.target * _BASELINE_WIDTH)
-    end = _LEFT + _BASELINE_WIDTH
     return [
         f'<text x="{_LEFT - 10}" y="{top + 15}" text-anchor="end">{escape(bar.name)}</text>',
         f'<rect x="{_LEFT}" y="{top}" width="{_BASELINE_WIDTH}" height="20" fill="#e4e4e4"/>',
         f'<rect x="{_LEFT}" y="{top}" width="{width}" height="20" fill="{colour}"/>',
         f'<rect x="{target - 1}" y="{top - 3}" width="2" height="26" fill="#000"/>',
-        f'<text x="{end - 6}" y="{top + 15}" text-anchor="end">{figure}</text>',
+        f'<text x="{_WIDTH - 10}" y="{top + 15}" text-anchor="end">{figure}</text>',
     ]
