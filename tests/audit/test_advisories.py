@@ -359,6 +359,14 @@ def test_a_go_library_may_be_in_a_program_that_is_not_the_images(answer):
     assert answer(release, feeds, replaced)["status"] == "unknown"
 
 
+def test_the_runc_beside_a_replaced_containerd_is_unknown(answer):
+    feeds = PlantedFeeds().go(CVE, "github.com/opencontainers/runc", "1.5.5")
+    replaced = reporting(node("a"), containerRuntimeVersion="containerd://2.1.4")
+    pool = answer(both_versions(), feeds, replaced)
+    assert pool["status"] == "unknown"
+    assert any("its runc is not that of its image" in reason for reason in pool["reasons"])
+
+
 def test_a_containerd_that_is_not_the_images_counts(answer):
     feeds = PlantedFeeds().go(CVE, CONTAINERD, "2.2.0")
     replaced = reporting(node("a"), containerRuntimeVersion="containerd://2.1.4")

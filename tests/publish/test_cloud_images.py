@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from werkzeug.wrappers import Response
 
+from pipeline.clouds.aws import released_amis
 from tests.support.aws_policies import actions_of, policy_on
 from tests.support.aws_requests import RefusedError
 from tests.support.files import REPOSITORY
@@ -98,6 +99,20 @@ def test_a_release_with_amis(run, gpubake, dist, here, aws):
     run("verify", "--from", BUCKET)
     aws.faults["DescribeImages"] += [("AuthFailure", 401)]
     assert "unreachable" in run("verify", "--from", BUCKET, expect=3).out
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [({"State": "pending"}, "is pending"), ({"Name": "other"}, "was made from another disk")],
+)
+def test_verify_refuses_an_ami_that_is_not_the_published_one(
+    run, dist, aws, monkeypatch, change, problem
+):
+    built(dist)
+    run("publish", "--to", BUCKET, *REGIONS[:2])
+    describe = released_amis.describe
+    monkeypatch.setattr(released_amis, "describe", lambda *asked: describe(*asked) | change)
+    assert problem in run("verify", "--from", BUCKET, expect=1).out
 
 
 def test_an_ami_that_is_gone_is_not_copied(run, dist, store, aws):

@@ -105,6 +105,14 @@ def test_the_conditions_of_a_fault(when, driver):
     assert served({}, extra_bad_drivers=[row]).nodes["infer"]["driver"] == driver
 
 
+@pytest.mark.parametrize(("gpu", "is_warned"), [("T4", False), ("A100", True)])
+def test_a_fault_with_nvswitches_is_ruled_out_only_for_a_gpu_that_has_none(gpu, is_warned):
+    row = FAULT | {"when": {"nvswitch": True}, "avoid": False}
+    manifest = BOTH.model_copy(update={"tables": {"extra_bad_drivers": [row]}})
+    answer = api.resolve(manifest, gpus=gpu)
+    assert any("It hangs" in warning for warning in answer.warnings) == is_warned
+
+
 def test_a_row_of_the_same_name_replaces_a_shipped_fault():
     source = source_of(manifest_of(Release().built(OS, "570.148.08")))
     pool = T4_POOL | {"machine": "p5.48xlarge", "mig": [{"gpus": 0, "layout": "all-1g.10gb"}]}

@@ -100,6 +100,15 @@ def test_a_wrong_password_is_told_from_a_missing_one(monkeypatch, password, mess
         SigningKey.parse("k", pem_of(KEY, b"pw").encode())
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(PUBLIC.encode("utf-16"), "not UTF-8 text"), (b"ssh-ed25519 AAAA me", "an OpenSSH key")],
+)
+def test_a_key_in_another_form_is_named(content, cause):
+    with pytest.raises(InputError, match=cause):
+        PublicKey.parse("k", content)
+
+
 def test_keygen_refuses_an_endless_password(gpubake, here, monkeypatch):
     monkeypatch.setenv(PASSWORD_VARIABLE, "x" * 2000)
     run = gpubake("keygen", "--to", "keys")
