@@ -107,7 +107,7 @@ def test_the_conditions_of_a_fault(when, driver):
 
 @pytest.mark.parametrize(("gpu", "is_warned"), [("T4", False), ("A100", True)])
 def test_a_fault_with_nvswitches_is_ruled_out_only_for_a_gpu_that_has_none(gpu, is_warned):
-    row = FAULT | {"when": {"nvswitch": True}, "avoid": False}
+    row = FAULT | {"driver": ["550"], "when": {"nvswitch": True}, "avoid": False}
     manifest = BOTH.model_copy(update={"tables": {"extra_bad_drivers": [row]}})
     answer = api.resolve(manifest, gpus=gpu)
     assert any("It hangs" in warning for warning in answer.warnings) == is_warned
