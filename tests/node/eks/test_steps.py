@@ -58,6 +58,7 @@ def node(here, monkeypatch):
     monkeypatch.setattr(steps, "_NODEADM_FLAGS", here / "environment")
     monkeypatch.setattr(steps, "_NODE_NAME", here / "node-name")
     monkeypatch.setattr(nodeadm, "DROP_INS", here / "nodeadm.d")
+    monkeypatch.setattr(metadata, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(nodeadm, "PAUSE_SECONDS", 0)
     monkeypatch.setattr(node_name, "PAUSE_SECONDS", 0)
     with serve(lambda request: made.metadata.answer(request), here / "metadata.log") as port:
@@ -157,10 +158,38 @@ def test_nodeadm_runs_again_if_the_metadata_service_was_slow(node, monkeypatch, 
     assert "failed to read the instance metadata service" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("path", ["api/token", "user-data", "instance-id", "placement/region"])
+@pytest.mark.parametrize("status", [429, 503, None], ids=["throttled", "busy", "cut off"])
+def test_one_failed_request_does_not_keep_the_node_out(node, monkeypatch, path, status):
+    usual = node.metadata.answer
+    failures = [status]
+
+    def answer(request):
+        if not (request.path.endswith(path) and failures):
+            return usual(request)
+        if failures.pop():
+            return HttpReply(status)
+        raise ConnectionResetError
+
+    monkeypatch.setattr(node.metadata, "answer", answer)
+    assert steps.main(["configure"]) == 0
+    assert failures == []
+    assert node.name() == instance.PRIVATE_DNS_NAME
+
+
+def test_the_wait_for_the_metadata_service_ends(node, monkeypatch, capsys):
+    monkeypatch.setattr(metadata, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(node.metadata, "answer", lambda _: HttpReply(503))
+    assert steps.main(["configure"]) == 1
+    assert "error: cannot read user-data" in capsys.readouterr().out
+
+
 def test_a_metadata_service_that_refuses_is_named(node, monkeypatch, capsys):
     monkeypatch.setattr(node.metadata, "answer", lambda _: HttpReply(403))
     assert steps.main(["configure"]) == 1
-    assert "cannot read user-data from the instance metadata service" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "cannot read user-data from the instance metadata service" in said
+    assert "Trying again" not in said
 
 
 def test_compressed_user_data_is_read_too(monkeypatch):
