@@ -172,13 +172,18 @@ class Downloader:
             raise DownloadError(without_credentials(f"{url}: {problem}"))
         return file
 
+    def _apt_proxies_for(self, url: str) -> dict[str, str]:
+        """requests applies `no_proxy` only to the environment's proxies, and apt to its own too."""
+        is_exempt = requests.utils.should_bypass_proxies(url, no_proxy=None)
+        return {} if is_exempt else dict(self._mirrors.apt_proxies)
+
     def _stream(self, url: str, file: Path, max_bytes: int) -> None:
         with (
             self._session.get(
                 url,
                 stream=True,
                 timeout=_CONNECT_AND_READ_TIMEOUTS,
-                proxies=dict(self._mirrors.apt_proxies),
+                proxies=self._apt_proxies_for(url),
             ) as response,
             file.open("wb") as output,
         ):

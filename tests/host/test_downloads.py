@@ -69,6 +69,15 @@ def test_a_dead_mirror_is_named_without_its_password(fetch, dead_url):
     assert "secret" not in str(error.value)
 
 
+def test_no_proxy_also_holds_for_apts_proxy(server, fetch, dead_url, monkeypatch):
+    server.put(PATH, b"good")
+    monkeypatch.setattr(Mirrors, "apt_proxies", {"http": dead_url})
+    with pytest.raises(HostError, match="Connection refused"):
+        fetch(server.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    assert fetch(server.url) == b"good"
+
+
 def test_a_silent_mirror_does_not_hold_up_ctrl_c(fetch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         main = threading.main_thread().ident
