@@ -125,7 +125,13 @@ class Sandbox:
 
 def subordinate_ids(kind: str) -> int:
     """Return the first of this user's extra user ids (`uid`) or group ids (`gid`)."""
-    user = pwd.getpwuid(os.geteuid())
+    try:
+        user = pwd.getpwuid(os.geteuid())
+    except KeyError:
+        raise HostError(
+            f"user {os.geteuid()} has no entry in /etc/passwd, which the sandbox needs",
+            "Add one with useradd, or run as a user who has one.",
+        ) from None
     table = Path(f"/etc/sub{kind}")
     lines = table.read_text().splitlines() if table.exists() else []
     for line in lines:

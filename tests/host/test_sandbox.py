@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.errors import HostError
 from pipeline.host import process
-from pipeline.host.sandbox import Sandbox
+from pipeline.host.sandbox import Sandbox, subordinate_ids
 from tests.support.files import REPOSITORY
 
 HOST = Path("/")
@@ -149,3 +149,9 @@ def test_a_stopped_build_leaves_no_process_mount_or_result(cache, tmp_path, stop
     assert [*cache.folder.glob("steps/*"), *cache.folder.glob("blobs/*")] == []
     with cache.scratch() as scratch:
         assert list(scratch.parent.iterdir()) == [scratch]
+
+
+def test_a_user_who_has_no_name_is_told_so(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1_234_567_890)
+    with pytest.raises(HostError, match="user 1234567890 has no entry in /etc/passwd"):
+        subordinate_ids("uid")
