@@ -1,1 +1,1 @@
-"""The sections of a matrix that hold defaults for flags. They never cause a rebuild."""
+"""Sections of a matrix or a pools file, each on one subject."""
