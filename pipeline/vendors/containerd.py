@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator
 
 from pipeline.formats.nested import nested_value
+from pipeline.formats.versions import numbers_of
 from pipeline.host.tree import Tree
 
 CONFIG = "/etc/containerd/config.toml"
@@ -18,6 +19,9 @@ def config_problems(
     except tomllib.TOMLDecodeError as error:
         yield f"{CONFIG} is not valid TOML: {error}"
         return
+    disabled = config.get("disabled_plugins")
+    if isinstance(disabled, list) and any("cri" in str(name).split(".") for name in disabled):
+        yield f"{CONFIG} turns CRI off, by which the kubelet reaches containerd"
     # Version 2 of the format has another name for the plugin, and CDI off unless it is set.
     is_version_2 = config.get("version") == 2
     plugin = "io.containerd.grpc.v1.cri" if is_version_2 else "io.containerd.cri.v1.runtime"
@@ -26,3 +30,13 @@ def config_problems(
     cdi = nested_value(cri, "enable_cdi")
     if cdi is False or (cdi is None and is_version_2):
         yield f"{CONFIG} leaves CDI off"
+
+
+def format_problems(tree: Tree, containerd: str) -> Iterator[str]:
+    """Yield a sentence if this version of containerd would not take the file's settings."""
+    try:
+        version = tomllib.loads(tree.text(CONFIG)).get("version")
+    except tomllib.TOMLDecodeError:
+        return  # `config_problems` says so.
+    if numbers_of(containerd)[:1] == (1,) and version != 2:
+        yield f"containerd {containerd} needs `version = 2` in {CONFIG}"

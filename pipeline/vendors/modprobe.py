@@ -5,10 +5,16 @@ from pathlib import PurePosixPath
 
 from pipeline.host.tree import Tree
 
+# A file in a later folder hides its namesake in an earlier one.
+_FOLDERS = ("/usr/lib/modprobe.d", "/usr/local/lib/modprobe.d", "/etc/modprobe.d")
+
 
 def blacklisted(tree: Tree) -> set[str]:
     """Return the modules that are not loaded when their device is found."""
-    names = re.findall(r"^blacklist\s+(\S+)", _settings(tree), re.M)
+    settings = _settings(tree)
+    names = re.findall(r"^blacklist\s+(\S+)", settings, re.M)
+    # Hardening guides block a module by a command that runs in its place, and does nothing.
+    names += re.findall(r"^install\s+(\S+)\s+(?:\S*/)?(?:true|false)$", settings, re.M)
     return {name.replace("-", "_") for name in names}
 
 
@@ -19,7 +25,8 @@ def option_values(tree: Tree, module: str, parameter: str) -> list[str]:
 
 
 def _settings(tree: Tree) -> str:
-    """Join the files in the order of their names. One in /etc hides its namesake in /usr."""
-    paths = [*tree.glob("/usr/lib/modprobe.d", "*.conf"), *tree.glob("/etc/modprobe.d", "*.conf")]
+    """Join the files in the order of their names, with no space around any line."""
+    paths = [path for folder in _FOLDERS for path in tree.glob(folder, "*.conf")]
     by_name = {PurePosixPath(path).name: path for path in paths}
-    return "\n".join(tree.text(by_name[name]) for name in sorted(by_name))
+    text = "\n".join(tree.text(by_name[name]) for name in sorted(by_name))
+    return "\n".join(line.strip() for line in text.splitlines())

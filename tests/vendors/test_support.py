@@ -83,6 +83,37 @@ def test_modprobes_files_force_or_block_a_module_and_the_command_line_comes_last
     assert verdict(replace(kernel, command_line="xe.force_probe=56c1"), FLEX).obstacle
 
 
+@pytest.mark.parametrize(
+    ("line", "is_blocked"),
+    [
+        ("  blacklist amdgpu", True),
+        ("install amdgpu /bin/false", True),
+        ("install\tamdgpu /usr/bin/true\r", True),
+        ("# blacklist amdgpu", False),
+        ("install amdgpu /bin/true && modprobe --ignore-install amdgpu", False),
+    ],
+)
+@pytest.mark.parametrize("folder", ["etc", "usr/local/lib", "usr/lib"])
+def test_the_ways_to_block_a_module(kernel, tmp_path, folder, line, is_blocked):
+    write(tmp_path, {f"{folder}/modprobe.d/gpu.conf": f"# GPUs\n{line}\n"})
+    assert bool(verdict(kernel, MI300X).obstacle) == is_blocked
+
+
+def test_nomodeset_keeps_a_module_from_display_controllers(kernel):
+    mi210 = "1002:740f"
+    amdgpu = replace(kernel.modules["amdgpu"], aliases=("pci:v00001002d*",))
+    kernel = replace(kernel, modules={**kernel.modules, "amdgpu": amdgpu})
+    assert verdict(kernel, mi210).obstacle is None
+
+    kernel = replace(kernel, command_line="ro nomodeset quiet")
+    assert "`nomodeset`" in verdict(kernel, mi210).obstacle
+    assert "`nomodeset`" in verdict(kernel, B50).obstacle
+    assert verdict(kernel, MI300X).obstacle is None
+
+    overridden = replace(kernel, command_line="nomodeset amdgpu.modeset=1")
+    assert verdict(overridden, mi210).obstacle is None
+
+
 @pytest.fixture(scope="module")
 def shared_kernel(tmp_path_factory):
     return kernel_in(tmp_path_factory.mktemp("image"))

@@ -15,6 +15,7 @@ from pipeline.formats.naming import os_tag
 from pipeline.host.process import CommandError
 from pipeline.host.sandbox import Emulator, Sandbox
 from pipeline.host.tree import Tree
+from pipeline.vendors.containerd import format_problems
 from pipeline.vendors.in_tree.support import GpuSupport, ImageKernel, judge_gpus
 from pipeline.vendors.interface import InTreeDriver, Vendor
 
@@ -39,6 +40,7 @@ def read_image(
     programs = [*toolkit_programs, "containerd"]
     versions, failures = _ask_for_versions(Sandbox(tree.root, emulator=emulator), programs)
     toolkit = versions.get(toolkit_programs[0], "") if toolkit_programs else ""
+    containerd = versions.get("containerd", "")
     runtime_problems = vendor.image_checks.runtime_problems(tree, toolkit or "0")
     feature_modules, module_exports = read_feature_modules(tree, kernel)
     return ImageFacts(
@@ -46,10 +48,10 @@ def read_image(
         vermagic=vermagic,
         exports=exports,
         os_tag=os_tag(os_release.get("ID", ""), os_release.get("VERSION_ID")),
-        containerd=versions.get("containerd", ""),
+        containerd=containerd,
         toolkit=toolkit,
         linkage=read_linkage(tree, arch),
-        runtime_problems=[*failures, *runtime_problems],
+        runtime_problems=[*failures, *runtime_problems, *format_problems(tree, containerd)],
         content_problems=list(content_problems(tree, kernel, vendor)),
         feature_modules=feature_modules,
         module_exports=module_exports,
@@ -66,13 +68,8 @@ def read_gpus(tree: Tree, kernel: str, driver: InTreeDriver) -> list[GpuSupport]
 
 def content_problems(tree: Tree, kernel: str, vendor: Vendor) -> Iterator[str]:
     """Yield a sentence for each thing in the image that no node should start with."""
-    for line in tree.text("/etc/shadow").splitlines():
-        user, _, rest = line.partition(":")
-        # The marks of a locked account may stand before a hash, which is still a secret.
-        has_password = bool(rest.partition(":")[0].strip("!*"))
-        needs_no_password = rest.startswith(":")
-        if has_password or needs_no_password:
-            yield f"user {user} has a password, or needs none"
+    for user in _users_who_can_log_in(tree):
+        yield f"user {user} has a password, or needs none"
     for name in tree.glob("/etc/ssh", "ssh_host_*"):
         yield f"{name} is baked in"
     if tree.text("/etc/machine-id").strip() not in ("", "uninitialized"):
@@ -82,6 +79,20 @@ def content_problems(tree: Tree, kernel: str, vendor: Vendor) -> Iterator[str]:
         if _COMPILER.fullmatch(PurePosixPath(name).name):
             yield f"{name} is a compiler"
     yield from vendor.image_checks.content_problems(tree, kernel, programs)
+
+
+def _users_who_can_log_in(tree: Tree) -> Iterator[str]:
+    for file in ("/etc/passwd", "/etc/shadow"):
+        for line in tree.text(file).splitlines():
+            user, _, rest = line.partition(":")
+            password = rest.partition(":")[0]
+            if file == "/etc/passwd" and password == "x":
+                continue  # It is in /etc/shadow.
+            # The marks of a locked account may stand before a hash, which is still a secret.
+            has_password = bool(password.strip("!*"))
+            needs_no_password = rest.startswith(":")
+            if has_password or needs_no_password:
+                yield user
 
 
 def _ask_for_versions(

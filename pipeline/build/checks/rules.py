@@ -12,7 +12,7 @@ from pipeline.node.symbols import KernelModule, symbol_problems, vermagic_proble
 from pipeline.vendors.nvidia.checks import modules as nvidia
 
 # Part of the evidence. Raise it when a check is added or changes its meaning.
-CHECKS_VERSION = 3
+CHECKS_VERSION = 4
 
 _PROBLEMS_SHOWN = 5
 

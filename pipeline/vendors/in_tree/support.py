@@ -13,6 +13,8 @@ from pipeline.vendors.modprobe import blacklisted, option_values
 _FIRMWARE = "/usr/lib/firmware"
 # The kernel also takes a firmware file with one of these suffixes, if it has the option.
 _COMPRESSED = {".xz": "CONFIG_FW_LOADER_COMPRESS_XZ", ".zst": "CONFIG_FW_LOADER_COMPRESS_ZSTD"}
+# How the PCI class of a display controller starts. Most GPUs are one, even with no display.
+_DISPLAY_CLASS = "03"
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,16 @@ class ImageKernel:
         lists = self.arguments("module_blacklist") + self.arguments("modprobe.blacklist")
         return module in {*blacklisted(self.tree), *",".join(lists).split(",")}
 
+    def is_modesetting_off(self, module: str) -> bool:
+        """Whether the command line has `nomodeset`, and the module's `modeset` does not undo it."""
+        is_undone = self._values_of(module, "modeset")[-1:] == ["1"]
+        return "nomodeset" in self.command_line.split() and not is_undone
+
     def force_probe(self, module: str) -> list[str]:
         """Return the entries of the module's `force_probe`: device ids, or `*`, with `!` or not."""
         values = [
             self.option(f"CONFIG_DRM_{module.upper()}_FORCE_PROBE"),
-            *option_values(self.tree, module, "force_probe"),
-            *self.arguments(f"{module}.force_probe"),
+            *self._values_of(module, "force_probe"),
         ]
         return values[-1].strip('"').lower().replace("0x", "").split(",")
 
@@ -73,6 +79,11 @@ class ImageKernel:
         suffixes = ["", *(suffix for suffix, option in _COMPRESSED.items() if self.option(option))]
         folders = (_FIRMWARE, f"{_FIRMWARE}/updates")
         return any(self.tree.is_file(f"{at}/{name}{end}") for at in folders for end in suffixes)
+
+    def _values_of(self, module: str, parameter: str) -> list[str]:
+        """Return each value that a module's parameter is given. The last one counts."""
+        from_files = option_values(self.tree, module, parameter)
+        return from_files + self.arguments(f"{module}.{parameter}")
 
 
 def judge_gpus(driver: InTreeDriver, kernel: ImageKernel) -> list[GpuSupport]:
@@ -107,6 +118,8 @@ def _obstacles(driver: InTreeDriver, chip: Chip, pci_id: str, kernel: ImageKerne
             yield f"the image lacks the firmware {name}"
     if kernel.is_blocked(chip.module):
         yield f"the image blocks the module {chip.module}"
+    if chip.pci_class.startswith(_DISPLAY_CLASS) and kernel.is_modesetting_off(chip.module):
+        yield f"`nomodeset` on the kernel's command line keeps {chip.module} from this GPU"
     yield from _force_probe_obstacles(chip, pci_id.partition(":")[2], kernel)
 
 

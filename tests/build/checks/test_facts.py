@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.build.checks import image
 from pipeline.build.checks.capabilities import read_capabilities
 from pipeline.build.checks.image import content_problems
 from pipeline.build.checks.installer import read_installer
@@ -115,6 +116,8 @@ def test_the_shipped_configuration_passes(node):
         ("etc/shadow", "root:$y$hash:1::", "user root has a password"),
         ("etc/shadow", "root:!$y$hash:1::", "user root has a password"),
         ("etc/shadow", "root::1::", "needs none"),
+        ("etc/passwd", "root::0:0::/root:/bin/sh\nsshd:x:1:1::/:", "user root has a password"),
+        ("etc/passwd", "root:x:0:0::/root:\nme:$y$hash:1:1::/:", "user me has a password"),
         ("etc/ssh/ssh_host_rsa_key", "", "ssh_host_rsa_key is baked in"),
         ("etc/machine-id", "a" * 32, "machine-id"),
         ("usr/local/bin/nvidia-smi", "", "nvidia-smi"),
@@ -139,6 +142,13 @@ def test_what_must_not_be_baked_in(node, name, content, problem):
         (CONTAINERD, "runtimes.nvidia", "runtimes.other", "no `nvidia` handler"),
         (CONTAINERD, "enable_cdi = true", "", "CDI off"),
         (CONTAINERD, "version = 2", "version =", "not valid TOML"),
+        (CONTAINERD, "version = 2", 'version = 2\ndisabled_plugins = ["cri"]', "turns CRI off"),
+        (
+            CONTAINERD,
+            "version = 2",
+            'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]',
+            "turns CRI off",
+        ),
         (TOOLKIT, '"auto"', '"legacy"', "libnvidia-container"),
         (TOOLKIT, "/run/nvidia/driver", "/", "driver root"),
     ],
@@ -147,6 +157,26 @@ def test_a_broken_runtime_configuration(node, name, old, new, problem):
     write(node.root, {name: node.text(name).replace(old, new)})
     (found,) = runtime_problems(node, "1.20.2")
     assert problem in found
+
+
+@pytest.mark.parametrize(
+    ("feature", "containerd", "fits"),
+    [
+        ("nvidia", "1.7.24", True),
+        ("nvidia", "2.3.8", True),
+        ("pinnedContainerd", "2.3.8", True),
+        ("pinnedContainerd", "1.7.24", False),
+    ],
+)
+def test_containerd_must_be_able_to_read_its_file(node, monkeypatch, feature, containerd, fits):
+    shutil.copy(shipped.FEATURES / feature / "file.include" / CONTAINERD, node.root / CONTAINERD)
+    versions = {"nvidia-ctk": "1.20.2", "containerd": containerd}
+    monkeypatch.setattr(image, "read_kernel", lambda *_: ("6.12", "6.12 SMP", {}))
+    monkeypatch.setattr(image, "_ask_for_versions", lambda *_: (versions, []))
+
+    problems = image.read_image(node, b"", AMD64, None, NVIDIA).runtime_problems
+
+    assert problems == ([] if fits else [f"containerd 1.7.24 needs `version = 2` in /{CONTAINERD}"])
 
 
 def test_a_current_libcuda_has_its_version_only_in_other_names(tmp_path):
