@@ -25,7 +25,7 @@ def with_tables(built: Rows, manifest: Manifest) -> Manifest:
     # `pipeline.node.autodriver.history` reads these, in images that stay in the field for years.
     own = {
         "tested": list(_tested_rows(manifest, hardware)),
-        "faults": list(_fault_rows(manifest, hardware)),
+        "faults": [*_fault_rows(manifest, hardware), *_grace_rows(manifest, hardware)],
     }
     for_nodes = {name: rows for name, rows in (manifest.for_nodes | own).items() if rows}
     return manifest.model_copy(update={"for_nodes": for_nodes})
@@ -78,6 +78,30 @@ def _fault_rows(manifest: Manifest, hardware: Hardware) -> Iterator[Row]:
             "machines": [name.lower() for name in when.machines],
             "modules": when.modules,
             "nvswitch": when.nvswitch,
+        }
+
+
+def _grace_rows(manifest: Manifest, hardware: Hardware) -> Iterator[Row]:
+    """Yield a row that keeps Grace machines from the proprietary modules.
+
+    The lists of older drivers allow those modules there, and a node goes by the list.
+    """
+    installers = (*manifest.installers, *manifest.fallbacks)
+    if not any(installer.arch == "arm64" for installer in installers):
+        return
+    entries = (*manifest.drivers, *(fallback.driver_entry for fallback in manifest.fallbacks))
+    listed = {gpu.pci_id for entry in entries for gpu in entry.gpus}
+    grace_ids = [pci_id for pci_id in sorted(listed) if hardware.gpu_with_id(pci_id).is_grace]
+    # To a node, a row with no ids means every GPU.
+    if grace_ids:
+        yield {
+            "text": "NVIDIA supports only the open modules on a Grace machine",
+            "drivers": list(dict.fromkeys(entry.version for entry in entries)),
+            "kernels": None,
+            "device_ids": [_single_id_range(pci_id) for pci_id in grace_ids],
+            "machines": [],
+            "modules": "proprietary",
+            "nvswitch": None,
         }
 
 
