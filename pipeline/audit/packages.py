@@ -13,8 +13,9 @@ from pipeline.audit.reported_versions import (
 )
 from pipeline.audit.sboms import Exposure, PackageMatch, Sboms, similar_names, worst_exposure
 from pipeline.formats.built_pairs import BuiltPair, built_pairs, images_of, installers_of
-from pipeline.formats.manifest import Channel, Image, Installer, Manifest
+from pipeline.formats.manifest import Channel, Fallback, Image, Installer, Manifest
 from pipeline.formats.versions import os_order
+from pipeline.resolve.fallback import fallback_view
 from pipeline.vulnerabilities.names import KUBELET
 
 
@@ -112,6 +113,8 @@ def package_report(
 
 def _kind_of(artifact: Image | Installer, vendor: str) -> tuple[type, str, str, str | None]:
     """Return a key that is equal for artifacts that can take each other's place."""
+    if isinstance(artifact, Fallback):
+        return Fallback, vendor, artifact.arch, artifact.os_tag
     flavor = artifact.flavor if isinstance(artifact, Image) else None
     return type(artifact), vendor, artifact.arch, flavor
 
@@ -169,7 +172,18 @@ def _on_offer(manifest: Manifest, channel: Channel) -> list[Image | Installer]:
     )
     usable = [built for built in offered if not has_only_failed(built)]
     usable.sort(key=lambda built: os_order(built.pair.os_version), reverse=True)
-    return [*images_of(usable), *installers_of(usable)]
+    return [*images_of(usable), *installers_of(usable), *_fallbacks_on_offer(manifest, channel)]
+
+
+def _fallbacks_on_offer(manifest: Manifest, channel: Channel) -> list[Fallback]:
+    """Return those that a pool in the channel could get, on some OS version of the manifest."""
+    tags = {
+        built.installer.tag
+        for arch in {fallback.arch for fallback in manifest.fallbacks}
+        for built in built_pairs(fallback_view(manifest, arch))
+        if built.is_in(channel) and not built.pair.withdrawal
+    }
+    return [fallback for fallback in manifest.fallbacks if fallback.tag in tags]
 
 
 def has_only_failed(built: BuiltPair) -> bool:

@@ -14,7 +14,7 @@ from pipeline.formats.digests import Blob
 from pipeline.formats.manifest import File
 from pipeline.vendors.nvidia.sbom import driver_component, toolkit_component
 from tests.support.files import write
-from tests.support.fleets import NEW, OLD, Release, node, node_list
+from tests.support.fleets import NEW, OLD, Release, node, node_list, stock_node, withdrawn
 from tests.support.sbom_entries import deb, go
 
 TOOLKIT = "nvidia-container-toolkit"
@@ -179,3 +179,39 @@ def test_a_version_that_only_the_manifest_states_is_not_called_missing(gpubake, 
     assert report["status"] == "affected"
     assert report["is_in_no_sbom"] is False
     assert report["similar_names"] == []
+
+
+FIXED = "580.95.05"
+
+
+@pytest.mark.parametrize(
+    ("fallback", "pair", "fixed_in"),
+    [
+        ({}, None, [f"{FIXED}-debian13"]),
+        ({}, {}, [f"{FIXED}-debian13"]),
+        ({}, {"channel": "preview"}, []),
+        ({}, withdrawn(), []),
+        ({"withdrawal": withdrawn()["withdrawal"]}, None, []),
+        ({"os_tag": "debian14"}, None, []),
+    ],
+)
+def test_a_node_that_compiles_is_offered_the_fallback_installers_that_its_pool_could_get(
+    gpubake, here, fallback, pair, fixed_in
+):
+    content = json.dumps({"components": [deb("kmod", "34-1")]}).encode()
+    write(here / "dist", {"sboms/one": content})
+    sbom = File.of("sboms/one", Blob.of(content))
+    release = Release().stock("13.2.0", NEW, os_tag="debian13")
+    release.stock("14.0.0", NEW, like="13.3.0", os_tag="debian14")
+    if pair is not None:
+        release.stock("13.2.0", FIXED, os_tag="debian13", **pair)
+        release.installer("13.2.0", FIXED, sbom=sbom)
+    release.fallback(NEW, sbom=sbom).fallback(FIXED, sbom=sbom, **fallback).save(here / "dist")
+    labels = {"gpubake/pool": "train", "gpubake/driver": f"{NEW}_fallback"}
+    one = stock_node("a", "Debian GNU/Linux 13 (trixie)", "13.2.0", labels)
+    (here / "nodes.json").write_text(node_list(one))
+
+    query = ("--package", "nvidia-driver<580", "--channel", "supported")
+    done = gpubake("audit", "--nodes", "nodes.json", *query, "--json")
+    (report,) = json.loads(done.out)["packages"]
+    assert (report["status"], report["fixed_in"]) == ("affected", fixed_in)
