@@ -11,7 +11,7 @@ from pipeline.formats.built_pairs import built_pairs
 from pipeline.formats.manifest import Channel, Fallback, Pair
 from pipeline.formats.naming import kernel_label
 from pipeline.resolve.branches import with_branch_facts
-from pipeline.resolve.caveats import fault_caveats
+from pipeline.resolve.caveats import fault_caveats, gate_caveat
 from pipeline.resolve.fallback import fallback_view_of_node
 from pipeline.resolve.fit import module_type_for
 
@@ -90,6 +90,8 @@ def _judge(
         "has run those modules"
     )
     finding = NodeFinding("untested", (reason,))
+    if caveat := gate_caveat(node.whole_manifest):
+        finding = finding.with_reasons(caveat)
     request = node.request
     view = fallback_view_of_node(node.whole_manifest, fallback, kernel, cells)
     view = with_branch_facts(view, request.hardware)

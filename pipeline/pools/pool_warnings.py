@@ -11,10 +11,16 @@ from pipeline.pools.fallback import mirror_warnings, mirrored_archives
 from pipeline.pools.node_hardware import GPU_RESOURCE
 from pipeline.pools.planning import image_needs
 from pipeline.project.features.model import names_in
+from pipeline.resolve.caveats import gate_caveat
 from pipeline.resolve.fit import AUTODRIVER
 
 # Debian's packages of older branches lack the programs.
 _FIRST_DEBIAN_BRANCH_WITH_MPS = 550
+_STOCK_TOOLKIT_WARNING = (
+    "on stock nodes, a pod can take every GPU without asking for one, unless you have changed a "
+    "default of the GPU Operator's toolkit. See "
+    "docs/how-to/clusters/gpu-operator.md#pods-on-stock-nodes-can-take-every-gpu"
+)
 
 
 def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
@@ -25,11 +31,15 @@ def warnings_of(cluster: Cluster, pool: ResolvedPool) -> Iterator[str]:
         for judgement in image_needs(cluster.file, cluster.requirements).judgements(image):
             if judgement.answer == "unknown":
                 yield f"flavor {flavor} {judgement.reason}"
+    elif pool.vendor == NVIDIA:
+        yield _STOCK_TOOLKIT_WARNING
     yield from _kubernetes_warnings(cluster, pool)
     if AUTODRIVER in names_in(flavor) and not cluster.requirements.picks_at_boot:
         yield f"flavor {flavor} installs its own driver: add --for device-plugin, not the operator"
     if pool.pool.fallback != "never":
         yield from mirror_warnings(cluster.source.manifest, mirrored_archives(cluster.pools_file))
+        if caveat := gate_caveat(cluster.source.manifest):
+            yield caveat
     can_surge = pool.pool.max_surge != 0
     if pool.pool.reservation and can_surge and cluster.requirements.makes_nodes:
         yield (

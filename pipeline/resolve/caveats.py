@@ -6,7 +6,7 @@ from datetime import date
 from pipeline.formats.built_pairs import BuiltPair
 from pipeline.formats.hardware import fabric_gap
 from pipeline.formats.kubernetes import replaces_containerd
-from pipeline.formats.manifest import Evidence
+from pipeline.formats.manifest import Evidence, Manifest
 from pipeline.node.driver.fit import EXTRA_GPUS
 from pipeline.node.gpus import ModuleType
 from pipeline.project.features.model import names_in
@@ -105,6 +105,19 @@ def driver_root_caveat(built: BuiltPair) -> str | None:
         "root, and the GPU Operator's validator then lets no node offer a GPU. Run `gpubake "
         "smoke`; if the installer is published already, first raise the driver's `revision` and "
         "build it"
+    )
+
+
+def gate_caveat(manifest: Manifest) -> str | None:
+    """Warn whoever may run a fallback installer that the store's gate does not vouch for it.
+
+    The manifest does not say which of them have met the gate, so this holds for all.
+    """
+    if not manifest.gate or not manifest.fallbacks:
+        return None
+    return (
+        "despite the store's gate, `supported` can offer a fallback installer that no scan has "
+        "seen, or that would not pass. Check it with `gpubake scan --manifest STORE`"
     )
 
 

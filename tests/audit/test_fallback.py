@@ -9,6 +9,7 @@ from pipeline.pools.labels import OS_ID, OS_VERSION_ID
 from pipeline.resolve.hardware import Hardware
 from tests.audit.test_requested_driver import LOADED, OWNER, STATE, audited, driver
 from tests.support.fleets import (
+    GATE,
     NEW,
     OLD,
     Release,
@@ -207,3 +208,12 @@ def test_an_upgrade_is_not_safe_while_its_next_driver_is_in_doubt(labels, object
     one = compiling("13.2.0", labels)
     report = audited(one, *objects, manifest=release(), upgrade_to="13.2.0")
     assert told(report.upgrade)[0] == status
+
+
+@pytest.mark.parametrize("gate", [None, GATE])
+def test_it_says_that_the_gate_does_not_vouch_for_it(gate):
+    manifest = after_prune(gate=gate).fallback(NEW).manifest()
+    report = audited(compiling("13.2.0"), OBJECT, manifest=manifest, upgrade_to="13.2.0")
+    for status, reasons in (told(report), told(report.upgrade)):
+        assert status == "untested"
+        assert ("no scan has seen" in reasons) == bool(gate)

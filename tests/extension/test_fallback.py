@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.errors import InputError
-from tests.support.fleets import NEW, OLD, Release, on_t4, withdrawn
+from tests.support.fleets import GATE, NEW, OLD, Release, on_t4, withdrawn
 from tests.support.reconciles import Reconciled
 from tests.support.shoots import gpu_config, worker
 
@@ -85,3 +85,11 @@ def test_a_mistyped_mirror_is_a_warning_in_the_status():
     done = Reconciled(release().manifest(), UNLISTED, config=config)
     status = done.plan.resolvers["infer"].describe(done.state.drivers["infer"])
     assert "Did you mean 'gardenlinux'?" in status["warnings"][-1]
+
+
+@pytest.mark.parametrize(("pool", "is_told"), [(UNLISTED, True), (LISTED, False)])
+def test_the_status_says_that_the_gate_does_not_vouch_for_a_fallback_installer(pool, is_told):
+    made = Release(gate=GATE).stock("1877.23", NEW).fallback(NEW, "gardenlinux0")
+    done = Reconciled(made.manifest(), pool, config=ALLOWED)
+    status = done.plan.resolvers["infer"].describe(done.state.drivers["infer"])
+    assert ("no scan has seen" in " ".join(status["warnings"])) == is_told

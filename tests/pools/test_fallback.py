@@ -9,7 +9,7 @@ from pipeline.formats.naming import FALLBACK_ONLY
 from pipeline.pools.cluster import UnservedError
 from tests.support.clusters import CURRENT, MIDDLE, T4_POOL, Output, manifest_of, source_of
 from tests.support.files import write
-from tests.support.fleets import NEW, OLD, Release, on_t4, withdrawn
+from tests.support.fleets import GATE, NEW, OLD, Release, on_t4, withdrawn
 from tests.support.other_vendors import V520_POOL, published_for
 
 IF_NEEDED = T4_POOL | {"fallback": "if-needed"}
@@ -221,3 +221,11 @@ def test_so_is_such_a_mirror_among_the_secrets(tmp_path):
     warnings = output(release, IF_NEEDED, fallback={"secret_folder": "secret"}, **how).warnings
     assert "names a mirror of 'debain'" in warnings
     assert warnings.count("ignore that mirror") == 1
+
+
+def test_a_pool_that_may_compile_is_told_that_the_gate_does_not_vouch_for_that():
+    gated = Release(gate=GATE).stock("13.2.0", NEW, **DEBIAN).fallback(NEW)
+    assert "no scan has seen" in output(gated, ALWAYS).warnings
+    assert "no scan has seen" in output(gated, IF_NEEDED).warnings
+    assert "no scan has seen" not in output(gated, T4_POOL).warnings
+    assert "no scan has seen" not in output(stock(), ALWAYS).warnings

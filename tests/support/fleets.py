@@ -26,6 +26,7 @@ GB200 = ("10de:2941", "NVIDIA GB200")
 MARKUP = """</script><img src=x onerror="console.log(1)"> *a* [b](c) &amp; {{ 1 }} | `d`"""
 OLD = "470.256.02"
 NEW = "550.163.01"
+GATE = {"fail_on": "high", "ignore_unfixed": False, "max_scan_days": 3}
 KERNELS = {"13.1.0": "6.12.107", "13.2.0": "6.12.117", "13.3.0": "6.12.122"}
 
 

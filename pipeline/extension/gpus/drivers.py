@@ -16,7 +16,7 @@ from pipeline.formats.manifest import Channel, Manifest
 from pipeline.pools.exporters.operator_values import can_run_cuda_test
 from pipeline.pools.fallback import mirror_warnings
 from pipeline.project.features.model import names_in
-from pipeline.resolve.caveats import driver_root_caveat
+from pipeline.resolve.caveats import driver_root_caveat, gate_caveat
 from pipeline.resolve.fit import AUTODRIVER, unlisted_gpus
 from pipeline.resolve.no_match import NothingFits, explain_no_match, no_fallback_fits
 from pipeline.resolve.request import NodeRequirements
@@ -179,9 +179,10 @@ class PoolResolver:
             resolution = resolution_of(built, request)
             description["installer"] = f"{driver.repository}:{built.installer.tag}"
             description["modules"] = resolution.module_type
+            past_gate = gate_caveat(self.release.manifest) if driver.is_fallback else None
             description["warnings"] = [
                 *resolution.warnings,
-                *filter(None, [driver_root_caveat(built)]),
+                *filter(None, [driver_root_caveat(built), past_gate]),
                 *mirror_warnings(self.release.manifest, mirrors),
             ]
         return description

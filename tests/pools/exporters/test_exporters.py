@@ -311,3 +311,12 @@ def test_the_kops_feature_makes_usr_writable_and_swaps_the_time_service(here):
         assert ("/usr" in mounts) == (not is_kops)
         assert len(clocks) == 1
         assert ("chrony" in clocks) == is_kops
+
+
+def test_a_stock_pool_is_told_that_a_pod_can_take_every_gpu():
+    stock = manifest_of(Release().stock("13.2.0", NEW, os_tag="debian13"))
+    made = Output("gpu-operator", T4_POOL, source=source_of(stock))
+    assert "a pod can take every GPU" in made.warnings
+    # Pods may rely on the default.
+    assert "env" not in made.one("values.yaml")["toolkit"]
+    assert "every GPU" not in Output("gpu-operator", T4_POOL).warnings
