@@ -139,7 +139,8 @@ def test_from_the_shoots_entry_to_a_running_installer_and_back(tmp_path):
         cluster.wait_until(lambda: not shoot.extension, "the deletion")
         assert not plane.api.get(DRIVER)
         assert not plane.api.get(OPERATOR)
-        assert not cluster.installers("old")
+        # Kubernetes' garbage collector removes what those owned, some time after them.
+        cluster.wait_until(lambda: not cluster.installers("old"), "the installer to go")
 
 
 def whole_shoot(part):
