@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from pipeline.formats.oci_repository import OciRepository
+from pipeline.host.retries import poll_until
 from pipeline.stores.oci.registry import Registry
 from tests.support import gardener
 from tests.support import seed as seeds
@@ -74,7 +75,15 @@ def test_the_image_starts_as_its_chart_says_and_serves_a_shoot(plane, landscape,
         | {"metadata": {"name": pod["priorityClassName"]}}
     )
     content = {"metadata": {"name": "trial"}, "spec": pod}
-    plane.api.request("POST", f"/api/v1/namespaces/{namespace}/pods?dryRun=All", json=content)
+    pods = f"/api/v1/namespaces/{namespace}/pods?dryRun=All"
+    # Admission refuses it until its own cache has the PriorityClass.
+    answer = poll_until(
+        lambda: plane.api.request("POST", pods, allow=403, json=content),
+        lambda response: response.ok,
+        pause_seconds=0.5,
+        timeout_seconds=60,
+    )
+    assert answer.ok, answer.text
 
     (container,) = pod["containers"]
     assert container["image"] == built["image"]
