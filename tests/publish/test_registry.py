@@ -298,3 +298,22 @@ def test_ecr_gets_its_repository_and_its_token_from_boto3(run, dist, aws, tmp_pa
         "gpu/driver"
     ]
     assert aws.calls.count("ecr:CreateRepository") == 1
+
+
+@pytest.mark.parametrize("target", ["/blobs/uploads/", "/manifests/"])
+@pytest.mark.parametrize(("times", "code"), [(1, 0), (1000, 3)])
+def test_a_refused_digest_is_tried_again(run, dist, registry, to_registry, target, times, code):
+    error = {"code": "DIGEST_INVALID", "message": "provided digest did not match uploaded content"}
+    refused = []
+
+    def refuse(request, work):
+        if request.method != "PUT" or target not in request.path or len(refused) == times:
+            return work()
+        refused.append(request.get_data())
+        return Response(json.dumps({"errors": [error]}), 400, content_type="application/json")
+
+    built(dist)
+    registry.gate = refuse
+    result = run("publish", *to_registry, expect=code)
+    assert refused
+    assert code == 0 or "DIGEST_INVALID" in result.err

@@ -177,6 +177,9 @@ class Registry(Store):
         problem = f"{self.location}: {method} gave {refusal}"
         if "BLOB_UPLOAD_" in refusal:  # the registry has forgotten this upload
             return TransientError(problem)
+        # docker-registry can say this of good bytes, while another publisher sends the same ones.
+        if "DIGEST_INVALID" in refusal:
+            return TransientError(problem)
         return HostError(
             problem, "Check the address, and the registry's rules for this repository."
         )
