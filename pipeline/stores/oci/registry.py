@@ -177,7 +177,7 @@ class Registry(Store):
         problem = f"{self.location}: {method} gave {refusal}"
         if "BLOB_UPLOAD_" in refusal:  # the registry has forgotten this upload
             return TransientError(problem)
-        # docker-registry can say this of good bytes, while another publisher sends the same ones.
+        # docker-registry has said this of good bytes, with several publishers at work at once.
         if "DIGEST_INVALID" in refusal:
             return TransientError(problem)
         return HostError(
